@@ -1,0 +1,1 @@
+"""Sampled against exact, calibration and predictive checks."""

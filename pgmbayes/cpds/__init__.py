@@ -1,0 +1,1 @@
+"""Conditional distributions, their priors and their conjugate updates."""

@@ -1,0 +1,1 @@
+"""Files and frames to a schema, coded rows and additive statistics."""

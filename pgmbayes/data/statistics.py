@@ -1,0 +1,127 @@
+"""A family's sufficient statistics. They add across chunks of rows with ``+``."""
+
+import math
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from pgmbayes.data.family import Family
+from pgmbayes.data.rows import Rows
+from pgmbayes.data.schema import Array, Discrete
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """How many rows fall in each cell: ``table`` has shape ``(*configurations, states)``."""
+
+    table: Array
+
+    @property
+    def count(self) -> Array:
+        """The rows in each configuration of the parents."""
+        return self.table.sum(axis=-1)
+
+    @property
+    def rows(self) -> float:
+        return float(self.table.sum())
+
+    def __add__(self, other: Self) -> "Counts":
+        return Counts(self.table + other.table)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Centred moments of ``k`` continuous parents and, last, the node, in standard units.
+
+    ``count`` has shape ``configurations``, ``mean`` adds ``(k + 1,)``, and ``scatter``, the sum
+    of products of deviations from the mean, adds ``(k + 1, k + 1)``. An empty cell holds zeros.
+    """
+
+    count: Array
+    mean: Array
+    scatter: Array
+
+    @property
+    def rows(self) -> float:
+        return float(self.count.sum())
+
+    def __add__(self, other: Self) -> "Moments":
+        """Chan's formulas, which never subtract one large sum from another."""
+        count = np.asarray(self.count + other.count)
+        share = ratio(other.count, count)
+        step = other.mean - self.mean
+        between = (self.count * share)[..., None, None] * outer(step)
+        return Moments(
+            count, self.mean + share[..., None] * step, self.scatter + other.scatter + between
+        )
+
+    def pooled(self, axes: tuple[int, ...]) -> "Moments":
+        """Merge the cells along some axes of ``count``, which stay, with length 1."""
+        axes = tuple(axis % self.count.ndim for axis in axes)
+        count = np.asarray(self.count.sum(axes, keepdims=True))
+        mean = (ratio(self.count, count)[..., None] * self.mean).sum(axes, keepdims=True)
+        between = self.count[..., None, None] * outer(self.mean - mean)
+        return Moments(count, mean, (self.scatter + between).sum(axes, keepdims=True))
+
+    def without_parents(self) -> "Moments":
+        """The moments of the node alone, on the same rows and in the same cells."""
+        return Moments(self.count, self.mean[..., -1:], self.scatter[..., -1:, -1:])
+
+    def products(self) -> tuple[Array, Array]:
+        """``X'X`` and ``X'y`` per cell, where ``X`` is a column of ones and then the parents."""
+        mean = np.concatenate([np.ones_like(self.mean[..., :1]), self.mean], axis=-1)
+        sums = self.count[..., None, None] * outer(mean)
+        sums[..., 1:, 1:] += self.scatter
+        return sums[..., :-1, :-1], sums[..., :-1, -1]
+
+    def residual_squares(self, coefficients: Array) -> Array:
+        """``sum (y - X b)^2`` per cell, for coefficients ``(..., *configurations, 1 + k)``."""
+        slopes = coefficients[..., 1:]
+        contrast = np.concatenate([-slopes, np.ones_like(coefficients[..., :1])], axis=-1)
+        within = np.einsum("...i,...ij,...j->...", contrast, self.scatter, contrast)
+        offset = (contrast * self.mean).sum(axis=-1) - coefficients[..., 0]
+        return np.asarray(np.maximum(within, 0) + self.count * offset**2)
+
+
+Statistics: TypeAlias = Counts | Moments
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """Division in which anything over 0 is 0."""
+    result = np.zeros(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)))
+    return np.divide(numerator, denominator, out=result, where=denominator != 0)
+
+
+def outer(vectors: Array) -> Array:
+    """The outer product of each vector on the last axis with itself."""
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def summarise(rows: Rows, family: Family) -> Statistics:
+    """The statistics of the rows in which the whole family is observed."""
+    if isinstance(family.node, Discrete):
+        cell, complete = rows.cells((*family.discrete, family.node))
+        weights = None if rows.weights is None else rows.weights[complete]
+        table = np.bincount(cell[complete], weights, math.prod(family.shape))
+        return Counts(table.astype(float).reshape(family.shape))
+    cell, complete = rows.cells(family.discrete)
+    values = np.stack([rows.columns[v.name] for v in (*family.continuous, family.node)])
+    complete &= ~np.isnan(values).any(axis=0)
+    return _moments(
+        values[:, complete], cell[complete], rows.frequencies[complete], family.configurations
+    )
+
+
+def _moments(values: Array, cell: Array, weights: Array, shape: tuple[int, ...]) -> Moments:
+    size, width = math.prod(shape), len(values)
+    count = np.bincount(cell, weights, size).astype(float)
+    mean = np.stack([ratio(np.bincount(cell, weights * x, size), count) for x in values], axis=-1)
+    deviations = values - mean.T[:, cell]
+    scatter = np.empty((size, width, width))
+    for i, j in zip(*np.triu_indices(width), strict=True):
+        products = np.bincount(cell, weights * deviations[i] * deviations[j], size)
+        scatter[:, i, j] = scatter[:, j, i] = products
+    return Moments(
+        count.reshape(shape), mean.reshape(*shape, width), scatter.reshape(*shape, width, width)
+    )

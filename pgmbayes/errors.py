@@ -1,0 +1,64 @@
+"""The exceptions and the warning that pgmbayes raises, and how their messages name things."""
+
+import difflib
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+
+
+class PgmBayesError(ValueError):
+    """Something that the caller can mend. The message names the cause and the way out."""
+
+
+class DataError(PgmBayesError):
+    """A table, a file or a value that cannot be used as given."""
+
+
+class StructureError(PgmBayesError):
+    """A graph, or a constraint on one, that no network can satisfy."""
+
+
+class ImpossibleEvidence(PgmBayesError):
+    """Evidence to which the network gives probability zero."""
+
+
+class TooLarge(PgmBayesError):
+    """Work past a stated limit, refused before it starts."""
+
+
+class PgmBayesWarning(UserWarning):
+    """The result stands, but the caller should know how it came about."""
+
+
+def warn(message: str) -> None:
+    """Warn from the caller's own line, however deep in the package the cause was found."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PgmBayesWarning, stacklevel=level)
+
+
+def listing(labels: Iterable[object], most: int = 8) -> str:
+    """``'a', 'b' and 3 more``: labels for a message, cut to a readable length."""
+    labels = list(labels)
+    shown = ", ".join(repr(label) for label in labels[:most])
+    return f"{shown} and {len(labels) - most:,} more" if len(labels) > most else shown
+
+
+def suggestion(wrong: object, choices: Iterable[object]) -> str:
+    """A sentence with the choices nearest to a mistyped one, or else the first few of them."""
+    choices = list(choices)
+    by_text = {str(choice).casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(str(wrong).casefold(), by_text)
+    if near:
+        return f"Did you mean {' or '.join(repr(by_text[text]) for text in near)}?"
+    return f"Choose from {listing(choices)}."
+
+
+def require_choice(option: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that an option does not have."""
+    choices = list(choices)
+    if value not in choices:
+        raise PgmBayesError(f"There is no {option} {value!r}. Choose from {listing(choices)}.")

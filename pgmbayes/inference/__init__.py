@@ -1,0 +1,1 @@
+"""Exact inference: factors, variable elimination and the junction tree."""

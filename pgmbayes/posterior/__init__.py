@@ -1,0 +1,1 @@
+"""The record of a fit, its posteriors, and the questions that they answer."""

@@ -1,0 +1,1 @@
+"""The PyMC compiler and the sampler. No other package imports PyMC."""

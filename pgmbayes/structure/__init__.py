@@ -1,0 +1,1 @@
+"""Scores and searches: statistics in, DAG out."""

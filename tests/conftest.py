@@ -1,0 +1,39 @@
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public tables, networks and reference answers."""
+    folder = os.environ.get("PGMBAYES_TEST_DATA")
+    if not folder:
+        pytest.skip("PGMBAYES_TEST_DATA does not name the folder of public test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def shared_table(shared_data):
+    """A function from a public table's name to its frame and its target."""
+    manifest = json.loads((shared_data / "tables" / "manifest.json").read_text())
+
+    def read(name):
+        path = shared_data / "tables" / manifest[name]["file"]
+        frame = pd.read_csv(path, keep_default_na=False, na_values=[""])
+        return frame, manifest[name]["target"]
+
+    return read
