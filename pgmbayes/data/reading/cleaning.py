@@ -1,0 +1,202 @@
+"""Pieces of a table become clean frames, with each column read the same way in all of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pgmbayes.data.marks import AMONG_NUMBERS, USUAL, blank_marks, marks_for, require_columns
+from pgmbayes.data.reading.columns import Cells, Kind, as_booleans, as_numbers, as_text, strays
+from pgmbayes.data.reading.numerals import decimal_marks, punctuated
+from pgmbayes.data.reading.options import Options, Piece
+from pgmbayes.errors import DataError, listing, warn
+
+_SAMPLE = 2000
+"""How many of a column's distinct values decide its decimal mark."""
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+@dataclass
+class Cleaner:
+    """Remembers what earlier pieces settled: the columns, their kinds and their decimal marks."""
+
+    options: Options
+    names: list[str] | None = None
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    decimals: dict[str, str] = field(default_factory=dict)
+    doubted: set[str] = field(default_factory=set)
+
+    def clean(self, piece: Piece, ends_file: bool) -> pd.DataFrame:
+        """The piece as a frame, with text as categoricals."""
+        table = piece.cells
+        cells = {f.name: Cells.of(table[f.name]) for f in table.schema if f.type == pa.string()}
+        if piece.origin != "parquet":
+            cells = self._data_rows(cells, ends_file)
+        names = self._columns(piece, cells)
+        cells = {name: cells[name] for name in names if name in cells}
+        if piece.origin == "parquet":
+            self._keep_stored_text({n: c for n, c in cells.items() if n not in piece.keys})
+        cells = {name: self._emptied(name, column) for name, column in cells.items()}
+        self._settle_decimals(cells, piece.origin)
+        columns = {name: self._typed(name, column) for name, column in cells.items()}
+        self._doubt_marks(cells)
+        columns |= {name: self._stored(name, table[name]) for name in names if name not in cells}
+        return pd.DataFrame({name: columns[name] for name in names}, copy=False)
+
+    def _data_rows(self, cells: dict[str, Cells], ends_file: bool) -> dict[str, Cells]:
+        """Without blank rows, repeats of the header, and totals or notes below the table."""
+        filled = sum((~column.equal("") for column in cells.values()), np.zeros(1, np.int32))
+        keep = (filled > 0) | self.options.keep_blank_rows
+        if len(cells) > 1 and all(column.among((name,)) for name, column in cells.items()):
+            keep &= ~np.logical_and.reduce([column.equal(name) for name, column in cells.items()])
+        if ends_file:
+            keep[_footer(cells, filled) :] = False
+        return cells if keep.all() else {name: column.take(keep) for name, column in cells.items()}
+
+    def _columns(self, piece: Piece, cells: dict[str, Cells]) -> list[str]:
+        """The first piece's columns, less those with neither a name nor a value."""
+        unused = {name for name in piece.unnamed if cells[name].without(("",)).vacant}
+        names = [name for name in piece.cells.column_names if name not in unused]
+        if self.names is None:
+            self.names = names
+            if isinstance(self.options.empty, Mapping):
+                require_columns("empty", self.options.empty, names)
+            require_columns("text", self.options.text, names)
+        require_same_columns(set(self.names) - unused, set(names))
+        return self.names
+
+    def _keep_stored_text(self, cells: dict[str, Cells]) -> None:
+        """What was stored as text is meant as text, unless a mark is why it had to be."""
+        for name, column in cells.items():
+            if name not in self.kinds and not column.without(("",)).vacant:
+                emptied = self._emptied(name, column).without(AMONG_NUMBERS)
+                if emptied.values.null_count == column.without(("",)).values.null_count:
+                    self.kinds[name] = "text"
+
+    def _emptied(self, name: str, column: Cells) -> Cells:
+        usual = () if name in self.options.text else USUAL
+        return column.without(("", *usual)).unmarked(marks_for(self.options.empty, name))
+
+    def _settle_decimals(self, cells: dict[str, Cells], origin: str) -> None:
+        """A column's own numbers decide, then those of the others, then the kind of file."""
+        samples = {
+            name: column.without(AMONG_NUMBERS).values[:_SAMPLE]
+            for name, column in cells.items()
+            if name not in self.decimals and name not in self.options.text
+        }
+        fitting = {name: decimal_marks(sample) for name, sample in samples.items()}
+        self.decimals |= {name: min(marks) for name, marks in fitting.items() if len(marks) == 1}
+        shown = set(self.decimals.values())
+        for name in (name for name, marks in fitting.items() if len(marks) == 2):
+            example = punctuated(samples[name])[0]
+            self.decimals[name] = self.options.decimal or _likely(name, example, shown, origin)
+
+    def _typed(self, name: str, column: Cells) -> Any:
+        if name in self.options.text:
+            return as_text(column)
+        kind = self.kinds.get(name)
+        if kind is None and column.vacant:
+            return np.full(len(column.codes), np.nan)
+        decimal = self.decimals.get(name, ".")
+        if kind != "text" and decimal == "." and _has_values(column, kind):
+            # Most columns of numbers need no respelling, which is the slow step.
+            numbers = as_numbers(column) if kind != "booleans" else None
+            if numbers is not None:
+                self.kinds[name] = "numbers"
+                return numbers
+        column = column.respelled(decimal).unmarked(marks_for(self.options.empty, name))
+        return self._converted(name, column)
+
+    def _converted(self, name: str, column: Cells) -> Any:
+        kind = self.kinds.get(name)
+        readers: dict[Kind, Any] = {"numbers": as_numbers, "booleans": as_booleans, "text": as_text}
+        tried = [kind] if kind else list(readers) if _has_values(column, kind) else ["text"]
+        for each in tried:
+            if (values := readers[each](column)) is not None:
+                self.kinds[name] = each
+                return values
+        odd = strays(column, tried[0])
+        raise DataError(
+            f"Column {name!r} holds {kind} at first, and later {listing(odd, most=4)}. "
+            f"Pass empty={{{name!r}: {odd[:4]!r}}}, or text=[{name!r}]."
+        )
+
+    def _stored(self, name: str, column: pa.ChunkedArray) -> Any:
+        """A Parquet column that is not plain text."""
+        if pa.types.is_boolean(column.type) and column.null_count:
+            values = column.to_pandas().astype("boolean")
+        else:
+            values = column.to_pandas(date_as_object=False)
+        marks = marks_for(self.options.empty, name)
+        return blank_marks(values.to_frame(), marks).iloc[:, 0] if marks else values
+
+    def _doubt_marks(self, cells: dict[str, Cells]) -> None:
+        """Warn of a mark that is empty in one column and a category in another."""
+        found = {name: column.among(AMONG_NUMBERS) for name, column in cells.items()}
+        for mark in sorted(set().union(*found.values()) - self.doubted):
+            holders = [name for name in found if mark in found[name] and name in self.kinds]
+            words = [name for name in holders if self.kinds[name] == "text"]
+            numbers = [name for name in holders if name not in words]
+            if words and numbers:
+                self.doubted.add(mark)
+                warn(
+                    f"{mark!r} is read as an empty cell in {listing(numbers)}, but as a category "
+                    f"in {listing(words)}. If it is empty there too, pass empty=[{mark!r}]."
+                )
+
+
+def require_same_columns(these: set[str], those: set[str]) -> None:
+    """Refuse parts of one table whose columns differ."""
+    if these != those:
+        raise DataError(
+            f"Only part of the table has the columns {listing(sorted(these ^ those))}. "
+            "Give every file, and every row, the same named columns."
+        )
+
+
+def _has_values(column: Cells, kind: Kind | None) -> bool:
+    """Whether there is more to go by than marks such as ``None``, which alone are a category."""
+    return kind is not None or not column.without(AMONG_NUMBERS).vacant
+
+
+def _likely(name: str, example: str, shown: set[str], origin: str) -> str:
+    """The decimal mark of a column in which every number reads both ways."""
+    if origin in ("workbook", "parquet"):
+        return "."
+    if len(shown) == 1:
+        return min(shown)
+    if origin == "," or (origin != ";" and "." in example):
+        return "."
+    raise DataError(
+        f"Column {name!r} holds {example!r}, which may have a decimal mark or a thousands mark. "
+        "Pass decimal=',' or decimal='.'."
+    )
+
+
+def _footer(cells: dict[str, Cells], filled: np.ndarray) -> int:
+    """Where the rows end: before notes that follow a blank row, and before a row of totals."""
+    wide = np.flatnonzero(filled > 1)
+    if len(cells) < 3 or not len(wide):
+        return len(filled)
+    last, end = int(wide[-1]), len(filled)
+    after = filled[last + 1 :]
+    if after.any() and not after[0]:
+        note = _first_cell(cells, last + 1 + int(after.argmax()))[1]
+        if " " in note:
+            warn(f"Left out the notes below the table, from {note[:60]!r} on.")
+            end = last + 1
+    column, label = _first_cell(cells, last)
+    if _TOTAL.fullmatch(label) and column.equal(label).sum() == 1:
+        warn(f"Left out the last row, {label!r}, which sums up the others.")
+        end = last
+    return end
+
+
+def _first_cell(cells: dict[str, Cells], row: int) -> tuple[Cells, str]:
+    texts = ((column, column.values[column.codes[row]].as_py()) for column in cells.values())
+    return next((column, text) for column, text in texts if text)

@@ -1,0 +1,63 @@
+"""Numbers as people write them: decimal commas, grouped digits and codes with leading zeros."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_GROUPING = {".": "[,' ’\u00a0\u202f]", ",": "[.' ’\u00a0\u202f]"}
+_NUMBER = {
+    mark: rf"^[-+−]?(([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+    r"([eE][-+]?\d+)?$"
+    for mark, group in _GROUPING.items()
+}
+# Past 15 digits a float would merge neighbouring codes.
+_CODE = r"^(0\d+|\d{16,})$"
+
+
+def is_number(texts: pa.Array, decimal: str) -> pa.Array:
+    """Which texts are numbers under a decimal mark."""
+    return pc.match_substring_regex(texts, _NUMBER[decimal])
+
+
+def decimal_marks(texts: pa.Array) -> set[str]:
+    """The decimal marks under which a column's distinct values make sense.
+
+    Both for ``1.234`` or ``1,234``; none for words and for plain whole numbers.
+    """
+    texts = texts.drop_null()
+    point, comma = is_number(texts, "."), is_number(texts, ",")
+    numbers = pc.or_(point, comma)
+    if 2 * numbers.true_count <= len(texts):
+        return set()
+    only = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
+    if any(only.values()):
+        return {max(only, key=only.__getitem__)}
+    return set(only) if punctuated(texts) else set()
+
+
+def punctuated(texts: pa.Array) -> list[str]:
+    """The first few numbers whose value depends on the decimal mark."""
+    marked = texts.filter(pc.match_substring_regex(texts, r"^[-+−]?\d+[.,]\d{3}$"))
+    return marked[:3].to_pylist()
+
+
+def respell(texts: pa.Array, decimal: str) -> pa.Array:
+    """Write the numbers among some texts with a decimal point and no grouping."""
+    plain = pc.replace_substring_regex(texts, _GROUPING[decimal], "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
+    return pc.if_else(is_number(texts, decimal), plain, texts)
+
+
+def parse(texts: pa.Array) -> pa.Array | None:
+    """Whole numbers or floats, or None if any text is something else."""
+    try:
+        numbers = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).as_py()
+    if not whole:
+        return numbers
+    return None if pc.match_substring_regex(texts, _CODE).true_count else _integers(numbers)
+
+
+def _integers(numbers: pa.Array) -> pa.Array:
+    return numbers.cast(pa.int64()) if pc.max(pc.abs(numbers)).as_py() < 2**53 else numbers
