@@ -5,6 +5,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterable
+from numbers import Integral, Real
 
 
 class PgmBayesError(ValueError):
@@ -62,3 +63,15 @@ def require_choice(option: str, value: object, choices: Iterable[object]) -> Non
     choices = list(choices)
     if value not in choices:
         raise PgmBayesError(f"There is no {option} {value!r}. Choose from {listing(choices)}.")
+
+
+def require_whole(option: str, value: object, least: int) -> None:
+    """Refuse anything but a whole number from ``least`` up."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise PgmBayesError(f"{option} must be a whole number from {least} up, not {value!r}.")
+
+
+def require_share(option: str, value: object) -> None:
+    """Refuse anything but a number strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise PgmBayesError(f"{option} must lie between 0 and 1, as 0.94 does, not {value!r}.")

@@ -52,6 +52,15 @@ class Family:
         each = self.shape[-1] + (-1 if isinstance(self.node, Discrete) else 1)
         return math.prod(self.configurations) * each
 
+    @property
+    def log_scale(self) -> float:
+        """What one row's log density loses on the way from standard units to the user's."""
+        return math.log(self.node.scale) if isinstance(self.node, Continuous) else 0.0
+
+    def baseline(self, target: Label | None) -> "Family":
+        """The node given the class alone or, where the class is not its parent, given nothing."""
+        return Family(self.node, tuple(p for p in self.parents if p.name == target))
+
     def __str__(self) -> str:
         given = ", ".join(str(parent.name) for parent in self.parents)
         return f"{self.name} | {given}" if given else str(self.name)

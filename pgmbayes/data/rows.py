@@ -21,6 +21,9 @@ class Rows:
     schema: Schema
     columns: Mapping[Label, Array]
     weights: Array | None = None
+    shared: tuple[pd.Series, ...] = ()
+    """The caller's columns whose codes are used uncopied. While they are held here, pandas copies
+    before it writes to them, so later edits of the frame do not reach these rows."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -49,7 +52,14 @@ class Rows:
     def take(self, which: Array | slice) -> "Rows":
         """Some of the rows, by slice, mask or position."""
         columns = {name: column[which] for name, column in self.columns.items()}
-        return Rows(self.schema, columns, None if self.weights is None else self.weights[which])
+        weights = None if self.weights is None else self.weights[which]
+        return Rows(self.schema, columns, weights, self.shared if isinstance(which, slice) else ())
+
+    def with_class(self, target: Label | None) -> "Rows":
+        """The rows in which the class, if there is one, is observed."""
+        if target is None or (observed := self.observed(target)).all():
+            return self
+        return self.take(observed)
 
     def __add__(self, other: "Rows") -> "Rows":
         columns = {

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,9 @@ class Counts:
     def __add__(self, other: Self) -> "Counts":
         return Counts(self.table + other.table)
 
+    def reshaped(self, configurations: tuple[int, ...]) -> "Counts":
+        return Counts(self.table.reshape(*configurations, self.table.shape[-1]))
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
@@ -54,6 +57,17 @@ class Moments:
         between = (self.count * share)[..., None, None] * outer(step)
         return Moments(
             count, self.mean + share[..., None] * step, self.scatter + other.scatter + between
+        )
+
+    def __getitem__(self, cells: Any) -> "Moments":
+        return Moments(np.asarray(self.count[cells]), self.mean[cells], self.scatter[cells])
+
+    def reshaped(self, configurations: tuple[int, ...]) -> "Moments":
+        width = self.mean.shape[-1]
+        return Moments(
+            self.count.reshape(configurations),
+            self.mean.reshape(*configurations, width),
+            self.scatter.reshape(*configurations, width, width),
         )
 
     def pooled(self, axes: tuple[int, ...]) -> "Moments":
@@ -113,6 +127,19 @@ def summarise(rows: Rows, family: Family) -> Statistics:
     )
 
 
+def reduced(statistics: Statistics, family: Family, smaller: Family) -> Statistics:
+    """A family's statistics without some parents, on the same rows.
+
+    The axis of a discrete parent that is dropped stays, with length 1.
+    """
+    axes = tuple(i for i, parent in enumerate(family.discrete) if parent not in smaller.discrete)
+    if isinstance(statistics, Counts):
+        return Counts(statistics.table.sum(axes, keepdims=True))
+    kept = [i for i, parent in enumerate(family.continuous) if parent in smaller.continuous] + [-1]
+    scatter = statistics.scatter[..., kept, :][..., kept]
+    return Moments(statistics.count, statistics.mean[..., kept], scatter).pooled(axes)
+
+
 def _moments(values: Array, cell: Array, weights: Array, shape: tuple[int, ...]) -> Moments:
     size, width = math.prod(shape), len(values)
     count = np.bincount(cell, weights, size).astype(float)
@@ -122,6 +149,4 @@ def _moments(values: Array, cell: Array, weights: Array, shape: tuple[int, ...])
     for i, j in zip(*np.triu_indices(width), strict=True):
         products = np.bincount(cell, weights * deviations[i] * deviations[j], size)
         scatter[:, i, j] = scatter[:, j, i] = products
-    return Moments(
-        count.reshape(shape), mean.reshape(*shape, width), scatter.reshape(*shape, width, width)
-    )
+    return Moments(count, mean, scatter).reshaped(shape)

@@ -1,0 +1,91 @@
+"""The values in one column of a DataFrame, whatever its dtype."""
+
+import numpy as np
+import pandas as pd
+
+from pgmbayes.data.schema import EMPTY, Array, Label
+from pgmbayes.errors import DataError, listing
+
+
+def plain(value: Label) -> Label:
+    """A value as Python's own type. A whole float is an int, as it was before a cell was empty."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def spelling(value: Label) -> str:
+    """What is left of a value without its type, its case and the spaces around it."""
+    return str(plain(value)).strip().casefold()
+
+
+def is_number_dtype(column: pd.Series) -> bool:
+    return pd.api.types.is_any_real_numeric_dtype(column.dtype)
+
+
+def distinct(column: pd.Series) -> tuple[Array, list[Label]]:
+    """Each cell's position among the column's values, and those values.
+
+    Empty cells and blank text get ``EMPTY``. A categorical's codes are not copied.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, found = column.array.codes, column.dtype.categories
+    else:
+        codes, found = pd.factorize(column)
+    values = [plain(value) for value in found.tolist()]
+    blank = np.array([_is_blank(value) for value in values], bool)
+    if blank.any():
+        codes = np.append(np.where(blank, EMPTY, np.cumsum(~blank) - 1), EMPTY)[codes]
+        values = [value for value in values if not _is_blank(value)]
+    return codes, values
+
+
+def _is_blank(value: Label) -> bool:
+    return (isinstance(value, str) and not value.strip()) or value != value
+
+
+def parsed(values: list[Label]) -> Array:
+    """The number that each value spells, or NaN."""
+    return pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(float)
+
+
+def numbers(name: Label, column: pd.Series) -> Array:
+    """A column as floats, with NaN for its empty cells. Words and infinities are refused."""
+    if is_number_dtype(column):
+        result = column.to_numpy(float, na_value=np.nan)
+    else:
+        codes, values = distinct(column)
+        spelled = parsed(values)
+        rows = np.bincount(codes[codes != EMPTY], minlength=len(values))
+        words = np.flatnonzero(np.isnan(spelled) & (rows > 0))
+        if len(words):
+            raise stray_words(name, [values[i] for i in words], rows[words].sum())
+        result = np.append(spelled, np.nan)[codes]
+    if infinite := np.count_nonzero(np.isinf(result)):
+        raise DataError(
+            f"Column {name!r} is infinite in {count_rows(infinite)}. Replace those values, "
+            f"or pass empty={{{name!r}: [float('inf'), float('-inf')]}}."
+        )
+    return result
+
+
+def stray_words(name: Label, words: list[Label], rows: float) -> DataError:
+    return DataError(
+        f"Column {name!r} holds numbers, except {listing(words, most=5)} in {count_rows(rows)}. "
+        f"Pass empty={{{name!r}: {words[:5]!r}}}, or discrete=[{name!r}]."
+    )
+
+
+def count_rows(rows: float) -> str:
+    return "1 row" if rows == 1 else f"{rows:,.0f} rows"
+
+
+def frequencies(frame: pd.DataFrame, name: Label) -> Array:
+    """A column of frequency weights."""
+    weights = numbers(name, frame[name])
+    if wrong := np.count_nonzero(~(weights >= 0)):
+        raise DataError(
+            f"The weights in column {name!r} are empty or negative in {count_rows(wrong)}. "
+            "Each says how many times its row occurs, so give 0 or more."
+        )
+    return weights
