@@ -8,36 +8,26 @@ import numpy as np
 
 from pgmbayes.cpds.dirichlet import Dirichlet
 from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
-from pgmbayes.data.schema import Array
-from pgmbayes.data.statistics import Counts, Moments
 
 STRENGTHS = 2.0 ** np.arange(-1, 11)
 """The strengths tried, in imagined rows. The one with the best marginal likelihood is kept."""
 
 
-def toward_categorical(center: Array, strength: float | Array) -> Dirichlet:
-    """``strength`` imagined rows, shared among the states as the probabilities ``center`` are."""
-    return Dirichlet(np.asarray(strength)[..., None] * center)
-
-
-def toward_gaussian(
-    baseline: NormalInverseGamma, parents: int, strength: float | Array
-) -> NormalInverseGamma:
-    """``strength`` imagined rows from ``baseline``, the posterior of a node with no slopes."""
-    strength = np.asarray(strength)
-    mean = np.concatenate([baseline.mean, np.zeros((*baseline.alpha.shape, parents))], axis=-1)
-    kappa = strength[..., None, None] * np.eye(1 + parents)
-    variance = baseline.expected().variance
-    return NormalInverseGamma(mean, kappa, 1 + strength / 2, variance * strength / 2)
-
-
-def candidates(
-    baseline: Dirichlet | NormalInverseGamma, statistics: Counts | Moments
+def backoff_priors(
+    baseline: Dirichlet | NormalInverseGamma, slopes: int
 ) -> list[Dirichlet] | list[NormalInverseGamma]:
-    """A prior for each of ``STRENGTHS``. The baseline's cells broadcast against the statistics'."""
+    """A prior for each of ``STRENGTHS``, from the posterior given the class alone.
+
+    No cell imagines more rows than its class really has: the estimate is only worth that many.
+    """
     if isinstance(baseline, Dirichlet):
-        center = baseline.expected().probabilities
-        return [toward_categorical(center, strength) for strength in STRENGTHS]
-    assert isinstance(statistics, Moments)
-    parents = statistics.mean.shape[-1] - 1
-    return [toward_gaussian(baseline, parents, strength) for strength in STRENGTHS]
+        total = baseline.alpha.sum(axis=-1, keepdims=True)
+        return [Dirichlet(baseline.alpha * np.minimum(rows / total, 1)) for rows in STRENGTHS]
+    mean = np.concatenate([baseline.mean, np.zeros((*baseline.alpha.shape, slopes))], axis=-1)
+    variance = baseline.expected().variance
+    return [
+        NormalInverseGamma(
+            mean, rows[..., None, None] * np.eye(1 + slopes), 1 + rows / 2, variance * rows / 2
+        )
+        for rows in (np.minimum(strength, baseline.kappa[..., 0, 0]) for strength in STRENGTHS)
+    ]

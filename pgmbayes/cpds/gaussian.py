@@ -33,7 +33,10 @@ def least_squares(moments: Moments) -> Array:
     sxx, sxy = moments.scatter[..., :-1, :-1], moments.scatter[..., :-1, -1]
     varies = np.einsum("...ii->...i", sxx) > NO_SPREAD * moments.count[..., None]
     sxx = sxx * varies[..., :, None] * varies[..., None, :]
-    inverse = np.linalg.pinv(sxx, rcond=NO_SPREAD, hermitian=True)
+    if sxx.shape[-1] <= 1:
+        inverse = ratio(np.ones(()), sxx)
+    else:
+        inverse = np.linalg.pinv(sxx, rcond=NO_SPREAD, hermitian=True)
     slopes = np.einsum("...ij,...j->...i", inverse, sxy)
     intercept = moments.mean[..., -1] - (slopes * moments.mean[..., :-1]).sum(axis=-1)
     return np.concatenate([intercept[..., None], slopes], axis=-1)

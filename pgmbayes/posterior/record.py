@@ -7,15 +7,25 @@ from typing import Any
 
 import networkx as nx
 
-from pgmbayes.cpds.prior import NodePrior
+from pgmbayes.cpds.prior import NodePrior, Prior, resolve
 from pgmbayes.data.coding import code_table
 from pgmbayes.data.family import Family, dag_of
 from pgmbayes.data.pairs import Pairs
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Label, Schema
 from pgmbayes.data.statistics import Statistics
+from pgmbayes.data.tally import Tally
 from pgmbayes.errors import DataError
 from pgmbayes.structure.search import Search
+
+_KINDS = {
+    "abn": "an augmented Bayes network",
+    "abn-cmi": "an augmented Bayes network",
+    "tan": "a tree-augmented naive Bayes network",
+    "naive": "a naive Bayes network",
+    "hill-climb": "a network found by hill climbing",
+    "notears": "a network found by NOTEARS",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +45,45 @@ class Record:
     statistics: Mapping[Label, Statistics]
     baselines: Mapping[Label, Statistics]
     size: float
-    pooling: str | None = None
+    prior: Prior
+    """The prior as the caller stated it, from which other structures' priors are resolved."""
     weights: Label | None = None
     """The column that held frequency weights."""
     search: Search | None = None
     """How the structure was found; None when the caller gave it."""
     pairs: Pairs | None = None
-    """The statistics of every pair of attributes, kept by the forest searches."""
+    """The statistics of every pair of attributes, kept from a forest search when they are few."""
     rows: Rows | None = None
     """All coded rows, those without a class too; None when streamed or saved without them."""
 
     @cached_property
     def dag(self) -> nx.DiGraph:
         return dag_of(self.families)
+
+    @property
+    def title(self) -> str:
+        """The kind of network, its class and its size, to follow "of" in a sentence."""
+        kind = _KINDS[self.search.method] if self.search else "a given network"
+        about = "" if self.target is None else f" for {self.target!r}"
+        return f"{kind}{about}: {len(self.schema):,} variables, {self.size:,.0f} rows"
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        families: Mapping[Label, Family],
+        target: Label | None,
+        tally: Tally,
+        prior: Prior,
+        **more: Any,
+    ) -> "Record":
+        """Resolve the prior on a network's statistics."""
+        priors = {
+            name: resolve(prior, family, target, tally.statistics[name], tally.baselines[name])
+            for name, family in families.items()
+        }
+        counted = (tally.statistics, tally.baselines, tally.size)
+        return cls(schema, families, target, priors, *counted, prior, **more)
 
     def rows_for(self, purpose: str, data: Any = None) -> Rows:
         """The caller's ``data`` in codes or, without it, the rows that were kept."""
