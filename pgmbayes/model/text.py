@@ -1,0 +1,63 @@
+"""A model as text."""
+
+from typing import TYPE_CHECKING
+
+from pgmbayes.data.schema import Discrete, Variable
+from pgmbayes.posterior.record import Record
+
+if TYPE_CHECKING:
+    from pgmbayes.model.model import Model
+
+MOST_LINES = 70
+
+
+def describe(model: "Model") -> str:
+    """Each variable with its type, its parents and the rows that it used; the arcs; the prior."""
+    record = model.record
+    lines = [
+        f"Model of {record.title}",
+        f"Description length {model.description_length:,.1f} nats, "
+        f"{sum(f.free_parameters for f in record.families.values()):,} free parameters",
+        "",
+        *_variables(record),
+        *(f"Left out: {name!r} ({reason})" for name, reason in record.schema.left_out),
+    ]
+    if len(arcs := model.arcs):
+        table = arcs.to_string(index=False, max_rows=MOST_LINES, float_format="{:.3f}".format)
+        lines += ["", "Arcs between attributes, in nats", table]
+    return "\n".join([*lines, "", "Prior", *(f"  {line}" for line in prior_lines(record))])
+
+
+def type_of(variable: Variable) -> str:
+    if not isinstance(variable, Discrete):
+        return "continuous"
+    kind = "discrete" if variable.cuts is None else "binned"
+    return f"{kind}, {len(variable)} state{'s' * (len(variable) != 1)}"
+
+
+def _variables(record: Record) -> list[str]:
+    table = [("variable", "type", "rows", "parents")]
+    for name, family in list(record.families.items())[:MOST_LINES]:
+        parents = ", ".join(str(parent.name) for parent in family.parents)
+        table.append(
+            (str(name), type_of(family.node), f"{record.statistics[name].rows:,.0f}", parents)
+        )
+    a, b, c = (max(len(row[i]) for row in table) for i in range(3))
+    lines = [f"{w:<{a}}  {x:<{b}}  {y:>{c}}  {z}".rstrip() for w, x, y, z in table]
+    if (more := len(record.families) - MOST_LINES) > 0:
+        lines.append(f"... and {more:,} more: see model.schema and model.dag")
+    return lines
+
+
+def prior_lines(record: Record) -> list[str]:
+    """The prior as it was stated, with its defaults filled in."""
+    prior, lines = record.prior, []
+    if any(variable.name not in prior.nodes for variable in record.schema.discrete):
+        size = prior.equivalent_sample_size
+        alpha = f"{prior.alpha:g}" if size is None else f"{size:g} / the table's cells"
+        lines.append(f"tables: Dirichlet(alpha={alpha})")
+    if any(variable.name not in prior.nodes for variable in record.schema.continuous):
+        lines.append(f"numbers, centred and scaled: {prior.continuous!r}")
+    if prior.pooling:
+        lines.append(f"pooling: {prior.pooling}")
+    return lines + [f"{name}: {own!r}" for name, own in list(prior.nodes.items())[:MOST_LINES]]

@@ -1,0 +1,131 @@
+"""All the possible parents of one attribute, side by side, so that one pass scores them all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgmbayes.cpds.backoff import backoff_priors
+from pgmbayes.cpds.dirichlet import Dirichlet
+from pgmbayes.cpds.gaussian import NO_SPREAD, has_spread, least_squares
+from pgmbayes.cpds.prior import Prior, pseudo_count
+from pgmbayes.data.family import Family
+from pgmbayes.data.pairs import Pairs
+from pgmbayes.data.schema import Array, Continuous, Discrete, Variable
+from pgmbayes.data.statistics import Counts, Moments, Statistics, ratio
+from pgmbayes.structure.scores import categorical_log_likelihood, conjugate_prior, gaussian_rise
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """A child's statistics given the class and each parent of one type.
+
+    The cells have shape ``(classes, sum(sizes))``. A discrete parent has a cell per state, and a
+    continuous one has one. Results have one entry per parent.
+    """
+
+    child: Variable
+    parents: tuple[Variable, ...]
+    sizes: Array
+    statistics: Statistics
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def owners(self) -> Array:
+        """The parent that each cell belongs to."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def slopes(self) -> int:
+        return int(isinstance(self.parents[0], Continuous))
+
+    def by_parent(self, cells: Array) -> Array:
+        """Sum an array over the classes and over each parent's cells."""
+        return np.add.reduceat(cells.sum(axis=0), self.starts)
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.by_parent(self.statistics.count)
+
+    @cached_property
+    def baseline(self) -> Any:
+        """The child given the class alone, on each parent's rows: cells ``(classes, parents)``."""
+        if isinstance(self.statistics, Counts):
+            return Counts(np.add.reduceat(self.statistics.table, self.starts, axis=1))
+        cells = self.statistics.without_parents()
+        count = np.add.reduceat(cells.count, self.starts, axis=1)
+        mean = ratio(np.add.reduceat(cells.count * cells.mean[..., 0], self.starts, axis=1), count)
+        squares = cells.residual_squares(mean[:, self.owners, None])
+        scatter = np.add.reduceat(squares, self.starts, axis=1)
+        return Moments(count, mean[..., None], scatter[..., None, None])
+
+    @property
+    def added_parameters(self) -> Array:
+        each = Family(self.child).free_parameters
+        return len(self.statistics.count) * ((self.sizes - 1) * each + self.slopes)
+
+    def rise(self) -> Array:
+        """What each parent adds to the log-likelihood: the rows times ``I(child; parent | C)``."""
+        if isinstance(self.statistics, Counts):
+            own = self.by_parent(categorical_log_likelihood(self.statistics.table))
+            return own - categorical_log_likelihood(self.baseline.table).sum(axis=0)
+        without = self.baseline[:, self.owners]
+        coefficients = np.zeros(self.statistics.mean.shape)
+        coefficients[..., 0] = without.mean[..., 0]
+        variance = ratio(without.scatter[..., 0, 0], without.count)
+        return self.by_parent(gaussian_rise(self.statistics, coefficients, variance))
+
+    def log_bayes_factor(self, prior: Prior) -> Array:
+        """What each parent adds to the log marginal likelihood, for a child with no own prior."""
+        alone: Any
+        joined: list[Any]
+        if isinstance(self.child, Discrete):
+            cells = len(self.statistics.count) * len(self.child)
+            alone = Dirichlet(pseudo_count(prior, cells))
+            joined = [Dirichlet(pseudo_count(prior, cells * self.sizes[self.owners, None]))]
+        else:
+            alone = conjugate_prior(prior, Family(self.child))
+            joined = [conjugate_prior(prior, Family(self.child, self.parents[: self.slopes]))]
+        if prior.pooling == "backoff":
+            shared = self.baseline.table if isinstance(alone, Dirichlet) else self.baseline
+            spread = shared[:, self.owners]
+            center = alone.updated(Counts(spread) if isinstance(alone, Dirichlet) else spread)
+            joined = backoff_priors(center, self.slopes)
+        with_parent = [self.by_parent(p.log_marginal_likelihood(self.statistics)) for p in joined]
+        return np.max(with_parent, axis=0) - alone.log_marginal_likelihood(self.baseline).sum(
+            axis=0
+        )
+
+    def determine_child(self) -> Array:
+        """The parents that the child is a function of, in rows enough for that to be no accident."""
+        if isinstance(self.statistics, Counts):
+            table, alone = self.statistics.table.sum(axis=0), self.baseline.table.sum(axis=0)
+            varies = np.count_nonzero(alone, axis=-1) > 1
+            loose = np.count_nonzero(table, axis=-1) > 1
+        else:
+            cells = self.statistics.pooled((0,))[0]
+            varies = has_spread(self.baseline.pooled((0,))[0])
+            loose = cells.residual_squares(least_squares(cells)) > NO_SPREAD * cells.count
+        fixed = ~np.logical_or.reduceat(loose, self.starts)
+        return fixed & varies & (self.rows >= np.maximum(20, 3 * self.sizes))
+
+
+def candidates(pairs: Pairs) -> Iterator[Candidates]:
+    """For each attribute, its discrete candidates and, if it is continuous, its continuous ones."""
+    attributes = pairs.attributes
+    discrete, continuous = attributes.discrete, attributes.continuous
+    sizes = np.diff(attributes.starts)
+    for child in discrete:
+        # The counts are symmetric, and the child's own rows are the ones that lie together.
+        table = pairs.counts[:, attributes.places[child.name]].astype(float).mT
+        yield Candidates(child, discrete, sizes, Counts(table))
+    for j, number in enumerate(continuous):
+        if discrete:
+            yield Candidates(number, discrete, sizes, pairs.mixed[:, :, j])
+        ones = np.ones(len(continuous), int)
+        yield Candidates(number, continuous, ones, pairs.continuous[:, :, j])

@@ -1,0 +1,113 @@
+"""The gain of every arc between attributes, and the tables that show it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from pgmbayes.cpds.prior import Prior
+from pgmbayes.data.family import Family
+from pgmbayes.data.pairs import Pairs
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.data.statistics import Statistics, ratio
+from pgmbayes.structure.candidates import Candidates, candidates
+from pgmbayes.structure.scores import gain, penalty, rise
+from pgmbayes.structure.search import Search, arc_matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """Matrices over the attributes, parents by children. Impossible arcs hold zeros."""
+
+    rows: Array
+    rise: Array
+    gain: Array
+    determines: Array
+    """Where the child is a function of the parent."""
+
+    @property
+    def cmi(self) -> Array:
+        return ratio(self.rise, self.rows)
+
+
+def pair_gains(pairs: Pairs, score: str, prior: Prior) -> Gains:
+    """Each arc against the child with the class alone, on the rows that have both attributes."""
+    places = {variable.name: place for place, variable in enumerate(pairs.attributes.all)}
+    matrices = np.zeros((4, len(places), len(places)))
+    runs: dict[int, list[int]] = {}
+    for group in candidates(pairs):
+        if group.slopes not in runs:
+            runs[group.slopes] = [places[parent.name] for parent in group.parents]
+        added = np.maximum(group.rise(), 0)
+        if score == "bayes":
+            net = _log_bayes_factors(pairs, group, prior)
+        else:
+            net = added - penalty(score, group.added_parameters, group.rows)
+        results = (group.rows, added, net, group.determine_child())
+        matrices[:, runs[group.slopes], places[group.child.name]] = results
+    matrices[:, np.eye(len(places), dtype=bool)] = 0
+    return Gains(matrices[0], matrices[1], matrices[2], matrices[3] > 0)
+
+
+def _log_bayes_factors(pairs: Pairs, group: Candidates, prior: Prior) -> Array:
+    if group.child.name not in prior.nodes:
+        return group.log_bayes_factor(prior)
+    classes = pairs.attributes.classes
+    families = [Family(group.child, (classes, parent)) for parent in group.parents]
+    smaller = Family(group.child, (classes,))
+    return np.array(
+        [gain("bayes", prior, classes.name, pairs.statistics(f), f, smaller) for f in families]
+    )
+
+
+def arc_table(
+    families: Mapping[Label, Family],
+    statistics: Mapping[Label, Statistics],
+    target: Label | None,
+    score: str,
+    prior: Prior,
+) -> pd.DataFrame:
+    """Each arc between attributes, against the same network without it. Best first."""
+    found = []
+    for name, family in families.items():
+        for parent in family.parents:
+            if target is None or target not in (name, parent.name):
+                smaller = Family(family.node, tuple(p for p in family.parents if p != parent))
+                net = gain(score, prior, target, statistics[name], family, smaller)
+                added = rise(statistics[name], family, smaller)
+                found.append((parent.name, name, statistics[name].rows, added, net))
+    return _gain_table(found)
+
+
+def candidate_table(pairs: Pairs, score: str, prior: Prior, dag: nx.DiGraph) -> pd.DataFrame:
+    """Every pair once: in the direction that the DAG has or, failing that, in its better one."""
+    variables = pairs.attributes.all
+    gains, chosen = pair_gains(pairs, score, prior), arc_matrix(dag.edges, variables)
+    merit = np.where(Search().permitted(variables), gains.gain.round(9), -np.inf)
+    merit[chosen] = np.inf
+    arcs = np.nonzero(np.triu(merit >= merit.T, 1) | np.tril(merit > merit.T, -1))
+    names = ([variables[i].name for i in ends] for ends in arcs)
+    table = _gain_table(
+        zip(*names, gains.rows[arcs], gains.rise[arcs], gains.gain[arcs], strict=True)
+    )
+    joined = map(dag.has_edge, table["parent"], table["child"])
+    return table.assign(chosen=np.fromiter(joined, bool))
+
+
+def _gain_table(arcs: Iterable[tuple[Label, Label, float, float, float]]) -> pd.DataFrame:
+    """From (parent, child, rows, rise, gain): ``gain = rows * (cmi - threshold)``."""
+    columns = list(zip(*arcs, strict=True)) or [()] * 5
+    rows, added, net = (np.array(column, float) for column in columns[2:])
+    table = {
+        "parent": pd.Series(columns[0], dtype=object),
+        "child": pd.Series(columns[1], dtype=object),
+        "rows": rows.astype(int) if (rows == np.round(rows)).all() else rows,
+        "cmi": ratio(added, rows),
+        "threshold": ratio(added - net, rows),
+        "gain": net,
+    }
+    return pd.DataFrame(table).sort_values(
+        "gain", ascending=False, kind="stable", ignore_index=True
+    )

@@ -1,0 +1,107 @@
+"""A search over all DAGs that adds, removes and reverses one arc at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from pgmbayes.data.family import families_of
+from pgmbayes.data.schema import Array, Schema
+from pgmbayes.errors import StructureError, require_whole
+from pgmbayes.structure.local_scores import LocalScores
+from pgmbayes.structure.search import Arc, Parents, Search, arc_matrix, parents_in, parents_of
+
+PATIENCE = 30
+"""The search ends after so many moves without a new best score."""
+
+TOLERANCE = 1e-6
+"""Scores within so many nats are tied, and the first move in column order wins."""
+
+
+def hill_climb(
+    scores: LocalScores, search: Search, start: tuple[Arc, ...], max_parents: int | None
+) -> Parents:
+    """Take the best move, even downhill, but never back to a DAG on the tabu list.
+
+    That list holds every DAG visited. The result is the best of them, so no single move improves it.
+    """
+    variables = scores.rows.schema.variables
+    limit = len(variables) if max_parents is None else max_parents
+    require_whole("max_parents", limit, 0)
+    arcs = _starting_arcs(scores.rows.schema, search, start, limit)
+    movable = search.permitted(variables) & ~search.required(variables)
+    changes = np.full(arcs.shape, -np.inf)
+    tabu, reaches, stale = {_key(arcs)}, _reachability(arcs), list(range(len(arcs)))
+    best, above_best, waited = arcs, 0.0, 0
+    while waited < PATIENCE:
+        for child in stale:
+            parents = np.flatnonzero(arcs[:, child])
+            others = movable[:, child] & (arcs[:, child] | (len(parents) < limit))
+            changes[:, child] = -np.inf
+            changes[others, child] = scores.changes(
+                child, tuple(parents.tolist()), np.flatnonzero(others).tolist()
+            )
+        move = next((m for m in _moves(arcs, changes, reaches) if _key(m[0]) not in tabu), None)
+        if move is None:
+            break
+        after, change = move
+        stale = np.flatnonzero((after != arcs).any(axis=0)).tolist()
+        reaches = (
+            _reachability(after) if (arcs & ~after).any() else _extended(reaches, after & ~arcs)
+        )
+        arcs, above_best, waited = after, above_best + change, waited + 1
+        tabu.add(_key(arcs))
+        if above_best > TOLERANCE:
+            best, above_best, waited = arcs, 0.0, 0
+    return parents_in(best, variables)
+
+
+def _moves(arcs: Array, changes: Array, reaches: Array) -> Iterator[tuple[Array, float]]:
+    """The DAGs one move away, each with its change in score, best first."""
+    toggles = np.where(arcs | ~reaches.T, changes, -np.inf)
+    reversals = np.full(arcs.shape, -np.inf)
+    parents, children = np.nonzero(arcs)
+    only_path = (reaches[parents] & arcs.T[children]).sum(axis=1) == 1
+    parents, children = parents[only_path], children[only_path]
+    reversals[parents, children] = changes[parents, children] + changes[children, parents]
+    options = np.stack([toggles, reversals])
+    while (top := options.max()) > -np.inf:
+        move = np.unravel_index(np.argmax(options >= top - TOLERANCE), options.shape)
+        reverse, parent, child = move
+        after = arcs.copy()
+        after[parent, child] ^= True
+        after[child, parent] = reverse
+        yield after, float(options[move])
+        options[move] = -np.inf
+
+
+def _key(arcs: Array) -> bytes:
+    return np.flatnonzero(arcs).tobytes()
+
+
+def _reachability(arcs: Array) -> Array:
+    """Whether a path leads from each node to each other. Every node reaches itself."""
+    return np.isfinite(csgraph.shortest_path(arcs, method="D", unweighted=True))
+
+
+def _extended(reaches: Array, added: Array) -> Array:
+    (parent,), (child,) = np.nonzero(added)
+    return reaches | np.outer(reaches[:, parent], reaches[child])
+
+
+def _starting_arcs(schema: Schema, search: Search, start: tuple[Arc, ...], limit: int) -> Array:
+    for arc in start:
+        if arc in search.forbid or (search.root is not None and arc[1] == search.root):
+            raise StructureError(
+                f"The start DAG has the arc {arc[0]!r} -> {arc[1]!r}, which forbid or root rules "
+                "out. Remove one of the two."
+            )
+        schema[arc[1]]
+    arcs = list(dict.fromkeys(start + search.require))
+    for family in families_of(schema, parents_of(arcs)).values():
+        if len(family.parents) > limit:
+            raise StructureError(
+                f"start and require give {family.name!r} {len(family.parents)} parents, but "
+                f"max_parents is {limit}. Raise it, or drop some of those arcs."
+            )
+    return arc_matrix(arcs, schema.variables)

@@ -1,0 +1,126 @@
+"""What parents add to a family's log-likelihood, and what they cost.
+
+A family is always compared with a smaller one on the same rows, those in which the larger is
+complete. Otherwise a mostly empty parent would win by discarding rows.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from pgmbayes.cpds.gaussian import has_spread, least_squares, residual_variance
+from pgmbayes.cpds.prior import Conjugate, Prior, resolve, unpooled
+from pgmbayes.data.family import Family
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.data.statistics import Counts, Moments, Statistics, ratio, reduced
+from pgmbayes.errors import PgmBayesError
+
+
+def penalty(score: str, parameters: Any, rows: Any) -> Any:
+    """The cost of some free parameters: one nat each for AIC, and ``ln(N) / 2`` for MDL."""
+    return parameters if score == "aic" else parameters * np.log(np.maximum(rows, 1)) / 2
+
+
+def categorical_log_likelihood(table: Array) -> Array:
+    """``sum n ln(n / N)`` over the last axis."""
+    rows = table.sum(axis=-1)
+    return np.asarray(xlogy(table, table).sum(axis=-1) - xlogy(rows, rows))
+
+
+def gaussian_rise(moments: Moments, coefficients: Array, variance: Array) -> Array:
+    """How far each cell's own regression raises the log-likelihood above a given one.
+
+    A cell with too few rows or no spread has no bounded likelihood, and adds nothing.
+    """
+    own = residual_variance(moments, least_squares(moments))
+    counted = has_spread(moments) & (variance > 0)
+    own, variance = np.where(counted, own, 1.0), np.where(counted, variance, 1.0)
+    squares = np.maximum(moments.residual_squares(coefficients), moments.count * own)
+    rise = moments.count * (np.log(variance / own) - 1) + squares / variance
+    return np.where(counted, rise / 2, 0.0)
+
+
+def rise(statistics: Statistics, family: Family, smaller: Family) -> float:
+    """The family's maximum log-likelihood, less that of the node with only some of its parents."""
+    if family == smaller:
+        return 0.0
+    fewer = reduced(statistics, family, smaller)
+    if isinstance(statistics, Counts) and isinstance(fewer, Counts):
+        own, other = (categorical_log_likelihood(c.table).sum() for c in (statistics, fewer))
+        return float(own - other)
+    assert isinstance(statistics, Moments)
+    assert isinstance(fewer, Moments)
+    fitted = least_squares(fewer)
+    coefficients = np.zeros((*fewer.count.shape, family.shape[-1]))
+    coefficients[..., [True, *(p in smaller.continuous for p in family.continuous)]] = fitted
+    return float(gaussian_rise(statistics, coefficients, residual_variance(fewer, fitted)).sum())
+
+
+def penalised_gain(score: str, statistics: Statistics, family: Family, smaller: Family) -> float:
+    """The rise, less the cost of the added parameters."""
+    added = family.free_parameters - smaller.free_parameters
+    return rise(statistics, family, smaller) - float(penalty(score, added, statistics.rows))
+
+
+def gain(
+    score: str,
+    prior: Prior,
+    target: Label | None,
+    statistics: Statistics,
+    family: Family,
+    smaller: Family,
+) -> float:
+    """How much better a family scores than the node with only some of its parents."""
+    if score != "bayes":
+        return penalised_gain(score, statistics, family, smaller)
+    fewer = reduced(statistics, family, smaller).reshaped(smaller.configurations)
+    return _evidence(prior, target, statistics, family) - _evidence(prior, target, fewer, smaller)
+
+
+def _evidence(prior: Prior, target: Label | None, statistics: Statistics, family: Family) -> float:
+    resolved: Any = conjugate_prior(prior, family)
+    if prior.pooling == "backoff":
+        smaller = family.baseline(target)
+        baseline = reduced(statistics, family, smaller).reshaped(smaller.configurations)
+        resolved = resolve(prior, family, target, statistics, baseline)
+    return float(resolved.log_marginal_likelihood(statistics).sum())
+
+
+def conjugate_prior(prior: Prior, family: Family) -> Conjugate:
+    """A family's prior without pooling, which must have a closed-form marginal likelihood."""
+    resolved = unpooled(prior, family)
+    if not isinstance(resolved, Conjugate):
+        raise PgmBayesError(
+            f"Structures are weighed by a closed-form marginal likelihood, which the prior of "
+            f"{family.name!r} does not have. Use score='mdl' or a NormalInverseGamma prior here; "
+            "fit(data, model.dag, prior=...) then takes any prior."
+        )
+    return resolved
+
+
+def description_length(
+    families: Mapping[Label, Family],
+    target: Label | None,
+    statistics: Mapping[Label, Statistics],
+    baselines: Mapping[Label, Statistics],
+) -> float:
+    """``-loglik + (k / 2) ln N`` in nats: each node alone, less the gains of its parents."""
+    total = 0.0
+    for name, family in families.items():
+        alone, smaller, baseline = Family(family.node), family.baseline(target), baselines[name]
+        total += penalty("mdl", alone.free_parameters, baseline.rows)
+        total -= _log_likelihood_alone(reduced(baseline, smaller, alone), alone)
+        total -= penalised_gain("mdl", baseline, smaller, alone)
+        total -= penalised_gain("mdl", statistics[name], family, smaller)
+    return float(total)
+
+
+def _log_likelihood_alone(statistics: Statistics, family: Family) -> float:
+    if isinstance(statistics, Counts):
+        return float(categorical_log_likelihood(statistics.table).sum())
+    if not has_spread(statistics).all():
+        return 0.0
+    variance = ratio(statistics.scatter[..., 0, 0], statistics.count).item()
+    return statistics.rows * (-(np.log(2 * np.pi * variance) + 1) / 2 - family.log_scale)
