@@ -1,6 +1,7 @@
 """Tables from CSV, TSV, Excel and Parquet files, whole or in chunks."""
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -65,7 +66,7 @@ def read_whole(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
     pieces = [piece for part in parts for piece in _pieces(part, path, options)]
     with _naming(path):
         frame = cleaner.clean(_joined(pieces), ends_file=True)
-    words = [name for name in frame if cleaner.kinds.get(name) == "text" or name in options.text]
+    words = [name for name in frame if pieces[0].cells[name].type == pa.string()]
     return frame.astype(
         {
             name: frame[name].cat.categories.dtype
@@ -109,10 +110,8 @@ def table_bytes(path: str | os.PathLike[str]) -> int:
     total = 0
     for part in _parts(path):
         with _naming(part):
-            if part.suffix.lower() in parquet.SUFFIXES:
-                total += parquet.parquet_bytes(part)
-            else:
-                total += text_bytes(part) if part.suffix.lower() == ".gz" else part.stat().st_size
+            typed = part.suffix.lower() in parquet.SUFFIXES
+            total += parquet.parquet_bytes(part) if typed else text_bytes(part)
     return total
 
 
@@ -187,7 +186,7 @@ def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except PgmBayesError as error:
         raise type(error)(f"{path}: {error}") from error.__cause__
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, zlib.error, pa.ArrowException) as error:
         raise DataError(
             f"{path}: It cannot be read ({error}). Check that it is whole, and of the kind that "
             "its name says."

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmbayes.data.marks import AMONG_NUMBERS, USUAL, blank_marks, marks_for, require_columns
-from pgmbayes.data.reading.columns import Cells, Kind, as_booleans, as_numbers, as_text, strays
+from pgmbayes.data.reading.columns import KINDS, Cells, Kind, as_text, strays
 from pgmbayes.data.reading.numerals import decimal_marks, punctuated
 from pgmbayes.data.reading.options import Options, Piece
 from pgmbayes.errors import DataError, listing, warn
@@ -29,6 +29,8 @@ class Cleaner:
     names: list[str] | None = None
     kinds: dict[str, Kind] = field(default_factory=dict)
     decimals: dict[str, str] = field(default_factory=dict)
+    undecided: dict[str, set[str]] = field(default_factory=dict)
+    """Columns that began with nothing but marks such as ``None``, which passed as categories."""
     doubted: set[str] = field(default_factory=set)
 
     def clean(self, piece: Piece, ends_file: bool) -> pd.DataFrame:
@@ -99,32 +101,24 @@ class Cleaner:
     def _typed(self, name: str, column: Cells) -> Any:
         if name in self.options.text:
             return as_text(column)
-        kind = self.kinds.get(name)
-        if kind is None and column.vacant:
+        if name not in self.kinds and column.vacant:
             return np.full(len(column.codes), np.nan)
-        decimal = self.decimals.get(name, ".")
-        if kind != "text" and decimal == "." and _has_values(column, kind):
-            # Most columns of numbers need no respelling, which is the slow step.
-            numbers = as_numbers(column) if kind != "booleans" else None
-            if numbers is not None:
-                self.kinds[name] = "numbers"
-                return numbers
-        column = column.respelled(decimal).unmarked(marks_for(self.options.empty, name))
-        return self._converted(name, column)
-
-    def _converted(self, name: str, column: Cells) -> Any:
-        kind = self.kinds.get(name)
-        readers: dict[Kind, Any] = {"numbers": as_numbers, "booleans": as_booleans, "text": as_text}
-        tried = [kind] if kind else list(readers) if _has_values(column, kind) else ["text"]
-        for each in tried:
-            if (values := readers[each](column)) is not None:
-                self.kinds[name] = each
+        if name not in self.kinds and column.without(AMONG_NUMBERS).vacant:
+            self.undecided.setdefault(name, set()).update(column.among(AMONG_NUMBERS))
+            return as_text(column)
+        plain = column.respelled(self.decimals.get(name, "."))
+        plain = plain.unmarked(marks_for(self.options.empty, name))
+        for kind in [self.kinds[name]] if name in self.kinds else KINDS:
+            # A label such as 10,000 stays as it is written, unless it stands among numbers.
+            cells = column if kind == "text" and name not in self.decimals else plain
+            if (values := KINDS[kind](cells)) is not None:
+                if kind != "text" and name in self.undecided:
+                    marks = sorted(self.undecided[name])
+                    raise _changing(name, f"only {listing(marks)}", kind, marks)
+                self.kinds[name] = kind
                 return values
-        odd = strays(column, tried[0])
-        raise DataError(
-            f"Column {name!r} holds {kind} at first, and later {listing(odd, most=4)}. "
-            f"Pass empty={{{name!r}: {odd[:4]!r}}}, or text=[{name!r}]."
-        )
+        odd = strays(plain, kind)[:4]
+        raise _changing(name, kind, listing(odd), odd)
 
     def _stored(self, name: str, column: pa.ChunkedArray) -> Any:
         """A Parquet column that is not plain text."""
@@ -159,9 +153,11 @@ def require_same_columns(these: set[str], those: set[str]) -> None:
         )
 
 
-def _has_values(column: Cells, kind: Kind | None) -> bool:
-    """Whether there is more to go by than marks such as ``None``, which alone are a category."""
-    return kind is not None or not column.without(AMONG_NUMBERS).vacant
+def _changing(name: str, first: str, later: str, marks: list[str]) -> DataError:
+    return DataError(
+        f"Column {name!r} holds {first} at first, and later {later}. "
+        f"Pass empty={{{name!r}: {marks!r}}}, or text=[{name!r}]."
+    )
 
 
 def _likely(name: str, example: str, shown: set[str], origin: str) -> str:

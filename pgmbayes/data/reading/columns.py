@@ -4,6 +4,7 @@ The work is done on the column's distinct values, so that a category costs one l
 """
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -95,6 +96,14 @@ def as_text(cells: Cells) -> pd.Categorical:
     states = pc.unique(cells.values.drop_null()).sort()
     places = pc.index_in(cells.values, states).fill_null(-1).to_numpy()
     return pd.Categorical.from_codes(places[cells.codes], pd.Index(states.to_pandas()))
+
+
+KINDS: dict[Kind, Callable[[Cells], Any]] = {
+    "numbers": as_numbers,
+    "booleans": as_booleans,
+    "text": as_text,
+}
+"""A column is of the first kind that takes all its cells."""
 
 
 def strays(cells: Cells, kind: Kind) -> list[str]:

@@ -3,6 +3,8 @@
 import codecs
 import csv
 import io
+import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +24,9 @@ SEPARATORS = "\t;|,"
 BLOCK_BYTES = 2**21
 """What the parser takes at a time, and so the longest row."""
 
+_LONE_NUMBER = re.compile(r"\s*(-?\d+(,\d+)?\s*)?")
+"""A row of a single column with decimal commas, which must not be split in two."""
+
 _ENCODING_ADVICE = (
     "Name its encoding: Excel on Windows writes CSV with encoding='cp1252' in western Europe and "
     "the Americas, and Unicode text with encoding='utf-16'."
@@ -29,10 +34,15 @@ _ENCODING_ADVICE = (
 
 
 def text_bytes(path: Path) -> int:
-    """The size of the text, going by how well its start was compressed."""
-    with pa.OSFile(str(path)) as raw, _unzipped(raw, path) as stream:
-        start = len(stream.read(8 * BLOCK_BYTES))
-        return start if start < 8 * BLOCK_BYTES else start * raw.size() // raw.tell()
+    """The size of the text; if gzipped, going by how well its start was compressed."""
+    if not _is_zipped(path):
+        return path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(2**20)
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    inflated = len(inflater.decompress(start, 2**24))
+    used = len(start) - len(inflater.unconsumed_tail) - len(inflater.unused_data)
+    return inflated * path.stat().st_size // max(used, 1)
 
 
 def read_delimited(path: Path, options: Options) -> Iterator[Piece]:
@@ -54,12 +64,16 @@ def read_delimited(path: Path, options: Options) -> Iterator[Piece]:
         raise DataError(f"It is not {options.encoding} text. {_ENCODING_ADVICE}") from error
 
 
-def _unzipped(raw: pa.NativeFile, path: Path) -> pa.NativeFile:
-    return pa.input_stream(raw, compression="gzip" if path.suffix.lower() == ".gz" else None)
+def _is_zipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _opened(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, compression="gzip" if _is_zipped(path) else None)
 
 
 def _first_lines(path: Path, options: Options) -> list[str]:
-    with pa.OSFile(str(path)) as raw, _unzipped(raw, path) as stream:
+    with _opened(path) as stream:
         start = stream.read(2 * BLOCK_BYTES)
     whole = len(start) < 2 * BLOCK_BYTES
     text = codecs.getincrementaldecoder(options.encoding)().decode(start, whole)
@@ -90,6 +104,8 @@ def _separator(lines: list[str]) -> str:
         widths = Counter(len(row) for row in _parsed(lines, separator)[0] if len(row) > 1)
         return max(widths.values(), default=0)
 
+    if "," not in "".join(lines[:1]) and all(_LONE_NUMBER.fullmatch(line) for line in lines[1:]):
+        return max("\t|;", key=lambda separator: (agreement(separator), separator == ";"))
     best = max(SEPARATORS, key=agreement)
     return best if agreement(best) else ","
 
@@ -125,9 +141,9 @@ def _blocks(
         delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
     )
     converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header.names, pa.string()))
-    size, done = text_bytes(path), 0
+    size, done = max(text_bytes(path), 1), 0
     try:
-        with _unzipped(pa.OSFile(str(path)), path) as stream:
+        with _opened(path) as stream:
             for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting):
                 _require_closed_quote(batch)
                 # Each cell has an offset of four bytes here, and had a separator in the file.
@@ -154,7 +170,7 @@ def _require_closed_quote(batch: pa.RecordBatch) -> None:
 def _ragged(row: pyarrow.csv.InvalidRow, path: Path, encoding: str, separator: str) -> DataError:
     start = row.text.splitlines()[0]
     # The parser's own count leaves out blank lines, so it is not what an editor shows.
-    with io.TextIOWrapper(_unzipped(pa.OSFile(str(path)), path), encoding, "replace") as lines:
+    with io.TextIOWrapper(_opened(path), encoding, "replace") as lines:
         later = islice(enumerate(lines, 1), row.number - 1, None)
         line = next((number for number, text in later if text.rstrip("\n") == start), row.number)
     return DataError(

@@ -50,15 +50,25 @@ def find_header(head: Sequence[Row], header: int | Literal[False] | None) -> Hea
 
 def _header_place(head: Sequence[Row]) -> int:
     """The first full row, unless that holds values: then some columns just have no name."""
-    filled = [sum(map(bool, row)) for row in head]
+    widths = Counter(len(row) for row in head if any(row))
+    usual = max(widths, key=lambda width: (widths[width], width))
+    # A row that is wider than most is ragged, and no measure of what is full.
+    filled = [min(sum(map(bool, row)), usual) for row in head]
     full = filled.index(max(filled))
-    if _share_of_values(head[full], head[full + 1 :]) < 0.5:
-        return full
-    wide = [place for place in range(full + 1) if 2 * filled[place] >= filled[full]]
-    named = (p for p in reversed(wide) if _share_of_values(head[p], head[p + 1 :]) < 0.5)
-    place = next(named, wide[0])
-    # A lone cell above a full row is a title, except above an unnamed index.
-    return full if filled[place] == 1 and head[place][0] else place
+    # A lone cell above a full row is a title, except beside an unnamed index.
+    above = (
+        place
+        for place in range(full, -1, -1)
+        if 2 * filled[place] >= filled[full] and (filled[place] > 1 or any(head[place][1:]))
+    )
+    return next((place for place in above if not _is_like_next(head[place:])), full)
+
+
+def _is_like_next(rows: Sequence[Row]) -> bool:
+    """Whether the first row seems to hold values as much as the rows after it do."""
+    rows = [row for row in rows if any(row)]
+    own, *others = (_share_of_values(rows[i], rows[i + 1 :]) for i in range(min(len(rows), 4)))
+    return own > 0 and own >= min([0.5, *others])
 
 
 def _share_of_values(row: Row, below: Sequence[Row]) -> float:

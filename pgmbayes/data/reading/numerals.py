@@ -42,6 +42,8 @@ def punctuated(texts: pa.Array) -> list[str]:
 
 def respell(texts: pa.Array, decimal: str) -> pa.Array:
     """Write the numbers among some texts with a decimal point and no grouping."""
+    if decimal == "." and _floats(texts) is not None:
+        return texts
     plain = pc.replace_substring_regex(texts, _GROUPING[decimal], "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
     return pc.if_else(is_number(texts, decimal), plain, texts)
@@ -49,14 +51,21 @@ def respell(texts: pa.Array, decimal: str) -> pa.Array:
 
 def parse(texts: pa.Array) -> pa.Array | None:
     """Whole numbers or floats, or None if any text is something else."""
-    try:
-        numbers = texts.cast(pa.float64())
-    except pa.ArrowInvalid:
+    if (numbers := _floats(texts)) is None:
         return None
     whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).as_py()
     if not whole:
         return numbers
     return None if pc.match_substring_regex(texts, _CODE).true_count else _integers(numbers)
+
+
+def _floats(texts: pa.Array) -> pa.Array | None:
+    try:
+        # A cast that fails is slow, so most columns of words are turned away by their start.
+        texts[:20].cast(pa.float64())
+        return texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def _integers(numbers: pa.Array) -> pa.Array:
