@@ -20,52 +20,64 @@ class SemiConjugate:
     One number for ``sd`` holds for every coefficient. In full, the shapes are
     ``(*configurations, 1 + k)`` for those two and ``configurations`` for ``alpha`` and ``beta``.
     Each conditional posterior has a closed form; the joint one does not, so it is sampled.
+
+    A change of origin mixes the slopes into the intercept. ``mixing`` records that: in general
+    the coefficients are ``mean + mixing @ (sd * standard normals)``.
     """
 
     mean: Array
     sd: Array
     alpha: Array
     beta: Array
+    mixing: Array | None
 
-    def __init__(self, mean: ArrayLike, sd: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> None:
+    def __init__(
+        self,
+        mean: ArrayLike,
+        sd: ArrayLike,
+        alpha: ArrayLike,
+        beta: ArrayLike,
+        mixing: ArrayLike | None = None,
+    ) -> None:
         object.__setattr__(self, "mean", finite("mean", mean))
         object.__setattr__(self, "sd", positive("sd", sd))
         object.__setattr__(self, "alpha", positive("alpha", alpha))
         object.__setattr__(self, "beta", positive("beta", beta))
+        object.__setattr__(self, "mixing", None if mixing is None else finite("mixing", mixing))
 
     def resolved(self, family: Family) -> "SemiConjugate":
-        """A prior in the user's units, in standard units and with numbers for every cell.
-
-        It is the user's coefficients that are independent, so ``sd`` stays theirs, divided by the
-        node's scale. ``root`` gives the covariance of the standard ones.
-        """
-        units = Units(family)
+        """A prior in the user's units, in standard units and with numbers for every cell."""
+        units, width = Units(family), family.shape[-1]
+        mixing = np.eye(width) if self.mixing is None else self.mixing
         return SemiConjugate(
             units.standard_coefficients(coefficient_means(self.mean, family)),
             spread("sd", self.sd, family.shape, family) / units.scale,
             spread("alpha", self.alpha, family.configurations, family),
             spread("beta", self.beta, family.configurations, family) / units.scale**2,
+            units.inverse @ spread("mixing", mixing, (width, width), family),
         )
 
     def in_user_units(self, family: Family) -> "SemiConjugate":
         """The inverse of ``resolved``."""
         units = Units(family)
+        mixing = units.matrix @ np.asarray(self.mixing)
         return SemiConjugate(
             units.user_coefficients(self.mean),
             self.sd * units.scale,
             self.alpha,
             self.beta * units.scale**2,
+            None if np.allclose(mixing, np.eye(len(mixing)), atol=1e-12) else mixing,
         )
 
-    def root(self, family: Family) -> Array:
-        """``R`` per cell, such that a resolved prior's coefficients have covariance ``R R'``."""
-        return Units(family).inverse * self.sd[..., None, :]
+    @property
+    def root(self) -> Array:
+        """``R`` per cell, such that the coefficients have covariance ``R R'``."""
+        mixing = np.eye(self.sd.shape[-1]) if self.mixing is None else self.mixing
+        return mixing * self.sd[..., None, :]
 
-    def given_variance(
-        self, family: Family, moments: Moments, variance: Array
-    ) -> tuple[Array, Array]:
+    def given_variance(self, moments: Moments, variance: Array) -> tuple[Array, Array]:
         """The mean and covariance of the coefficients' Normal posterior at a known variance."""
-        root, (xx, xy) = self.root(family), moments.products()
+        root, (xx, xy) = self.root, moments.products()
         noise = variance[..., None, None]
         precision = np.eye(root.shape[-1]) + root.mT @ xx @ root / noise
         covariance = root @ np.linalg.solve(precision, root.mT)
@@ -78,7 +90,8 @@ class SemiConjugate:
         return self.alpha + moments.count / 2, self.beta + squares / 2
 
     def __repr__(self) -> str:
+        mixing = "" if self.mixing is None else f", mixing={brief(self.mixing, core=2)}"
         return (
             f"SemiConjugate(mean={brief(self.mean, core=1)}, sd={brief(self.sd, core=1)}, "
-            f"alpha={brief(self.alpha)}, beta={brief(self.beta)})"
+            f"alpha={brief(self.alpha)}, beta={brief(self.beta)}{mixing})"
         )

@@ -1,0 +1,58 @@
+"""Whether the chains agree with each other, and have moved enough to tell."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtri
+
+from pgmbayes.checks.findings import FALSE_ALARMS, Findings, rows_of
+from pgmbayes.checks.references import constant_nodes
+from pgmbayes.errors import listing
+from pgmbayes.posterior.sampled import SampledPosterior
+
+LEAST_ESS = 100
+"""Below this, Monte Carlo errors are too uncertain to judge anything by."""
+
+DIVERGENT_SHARE = 0.001
+"""A sound sampler diverges now and then. A region that it cannot enter shows as more than this."""
+
+HEALTHY_SHARE = 0.2
+"""The effective share of the draws at which R-hat's limit is set. NUTS here keeps twice that."""
+
+
+def check_convergence(sampled: SampledPosterior) -> Findings:
+    """R-hat, bulk and tail ESS of every parameter that can move, and the divergences."""
+    constant, found = constant_nodes(sampled.record), sampled.diagnostics
+    found = found[[node not in constant for node in found["node"]]]
+    named = pd.DataFrame({"node": found["node"].to_numpy(), "quantity": found.index})
+    limit, r_hat = r_hat_limit(len(found), *sampled.shape), found["r_hat"].to_numpy()
+    rows = [_rows(named, "R-hat", r_hat, 1, limit, (r_hat - 1) / (limit - 1))]
+    for test, column in (("bulk ESS", "ess_bulk"), ("tail ESS", "ess_tail")):
+        ess = found[column].to_numpy()
+        rows.append(_rows(named, test, ess, sampled.size, LEAST_ESS, LEAST_ESS / ess))
+    skipped = [f"{listing(constant)}: constant, with a single state."] if constant else []
+    if (count := sampled.divergences) is None:
+        skipped.append("Divergences: not run, as the draws came without sample_stats.diverging.")
+    else:
+        allowed = int(DIVERGENT_SHARE * sampled.size)
+        named = rows_of(None, ["the whole run"], "")
+        rows.append(_rows(named, "divergences", count, 0, allowed, count / (allowed + 0.5)))
+    return Findings(rows, skipped)
+
+
+def r_hat_limit(parameters: int, chains: int, draws: int) -> float:
+    """What the largest R-hat of a healthy run stays below, kept between 1.01 and 1.1.
+
+    For ``m`` half-chains with ``e`` effective draws each, ``R^2`` is about
+    ``1 + (chi^2 / (m - 1) - 1) / e``. Each parameter has two: of its ranks and its folded ranks.
+    """
+    freedom = 2 * chains - 1
+    largest = chdtri(freedom, FALSE_ALARMS / (2 * max(parameters, 1))) / freedom
+    return float(np.clip(np.sqrt(1 + (largest - 1) / (HEALTHY_SHARE * draws / 2)), 1.01, 1.1))
+
+
+def _rows(
+    named: pd.DataFrame, test: str, value: object, ideal: float, limit: float, severity: object
+) -> pd.DataFrame:
+    return named.assign(
+        test=test, sampled=value, exact=float(ideal), score=value, limit=limit, severity=severity
+    )

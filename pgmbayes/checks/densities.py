@@ -1,0 +1,43 @@
+"""Each Gaussian CPD's density, averaged over the draws, against the Student-t predictive.
+
+Unlike the marginals, this depends on how a group's coefficients and variance vary together.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pgmbayes.checks.findings import mean_against
+from pgmbayes.checks.references import References
+from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
+from pgmbayes.data.statistics import Moments
+from pgmbayes.posterior.labels import family_labels
+from pgmbayes.posterior.sampled import SampledPosterior
+
+MOST_GROUPS = 4
+"""A node's fullest groups are used. In one with hardly any rows the density is too skewed."""
+
+
+def compare_densities(sampled: SampledPosterior, exact: References) -> Iterator[pd.DataFrame]:
+    """At the mean of a group's parents, and half a predictive scale above the line."""
+    for node in sampled.record.schema.continuous:
+        posterior, moments = exact.closed.get(node.name), sampled.record.statistics[node.name]
+        if not isinstance(posterior, NormalInverseGamma) or not isinstance(moments, Moments):
+            continue
+        count, width = moments.count.ravel(), moments.mean.shape[-1]
+        cells = np.argsort(-count, kind="stable")[: min(MOST_GROUPS, (count > width + 1).sum())]
+        if len(cells) == 0:
+            continue
+        parents = moments.mean.reshape(-1, width)[cells, :-1]
+        freedom, location, scale = posterior.predictive(cells, parents)
+        values = sampled.values[node.name]
+        coefficients = values["coef"].reshape(*sampled.shape, -1, width)[:, :, cells]
+        line = coefficients[..., 0] + (coefficients[..., 1:] * parents).sum(axis=-1)
+        sd = np.sqrt(values["sigma2"].reshape(*sampled.shape, -1)[..., cells])
+        ours = np.moveaxis(stats.norm.pdf(location + scale / 2, line, sd), -1, 0) / node.scale
+        theirs = stats.t.pdf(1 / 2, freedom) / (scale * node.scale)
+        variances = family_labels(sampled.record.families[node.name])[-len(count) :]
+        labels = [variances[cell].replace("variance", "density", 1) for cell in cells]
+        yield mean_against(node.name, labels, "density", ours, theirs, theirs)

@@ -1,0 +1,97 @@
+"""What draws are held against: each node's exact posterior, where it has one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pgmbayes.checks.quadrature import semi_conjugate_marginals
+from pgmbayes.cpds.marginals import exact_marginals
+from pgmbayes.cpds.prior import Conjugate
+from pgmbayes.cpds.semi_conjugate import SemiConjugate
+from pgmbayes.data.schema import Label
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.posterior.conjugate import ConjugatePosterior
+from pgmbayes.posterior.record import Record
+from pgmbayes.posterior.sampled import SampledPosterior
+
+
+@dataclass(frozen=True, eq=False)
+class References:
+    """``closed`` has closed-form posteriors, in the draws' standard units. ``integrated`` has the
+    marginals that quadrature gives. ``lacking`` gives, by reason, the nodes that have neither."""
+
+    record: Record
+    closed: Mapping[Label, Conjugate]
+    integrated: Mapping[Label, tuple[Any, ...]]
+    lacking: Mapping[str, list[Label]]
+
+    def marginals(self, node: Label) -> list[Any]:
+        """Distributions with ``cdf`` and ``ppf`` over a node's parameters, in the user's units."""
+        if node in self.closed:
+            return exact_marginals(self.closed[node], self.record.families[node])
+        return list(self.integrated.get(node, ()))
+
+
+def references(sampled: SampledPosterior, against: object = None) -> References:
+    """The exact posteriors of the draws' own model, or else those of ``against``."""
+    record = sampled.record
+    if against is not None:
+        return References(record, _borrowed(record, against), {}, {})
+    closed, integrated, lacking = {}, {}, dict[str, list[Label]]()
+    coupled = set(sampled.settings["coupled"])
+    for position, (name, prior) in enumerate(record.priors.items()):
+        statistics: Any = record.statistics[name]
+        if position in coupled:
+            lacking.setdefault("empty cells were marginalized", []).append(name)
+        elif isinstance(prior, Conjugate):
+            closed[name] = prior.updated(statistics)
+        elif isinstance(prior, SemiConjugate):
+            integrated[name] = semi_conjugate_marginals(prior, record.families[name], statistics)
+        else:
+            lacking.setdefault("the prior is hierarchical", []).append(name)
+    return References(record, closed, integrated, lacking)
+
+
+def constant_nodes(record: Record) -> list[Label]:
+    """The nodes with one state, whose probability is 1 in every draw."""
+    return [variable.name for variable in record.schema.discrete if len(variable) == 1]
+
+
+def require_sampled(posterior: object, call: str) -> SampledPosterior:
+    """Refuse anything but draws from a sampler."""
+    if isinstance(posterior, SampledPosterior):
+        return posterior
+    exact = isinstance(posterior, ConjugatePosterior)
+    what = "closed-form posterior, which is exact" if exact else type(posterior).__name__
+    raise PgmBayesError(
+        f"{call} holds a sampler's draws against the exact answers, and this is a {what}. "
+        "Pass it the result of model.sample() or model.posterior_from()."
+    )
+
+
+def _borrowed(record: Record, against: object) -> dict[Label, Conjugate]:
+    if not isinstance(against, ConjugatePosterior):
+        raise PgmBayesError(
+            f"against takes a closed-form posterior, not a {type(against).__name__}. "
+            "Pass model.conjugate()."
+        )
+    ours, theirs = _outline(record), _outline(against.record)
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            raise PgmBayesError(
+                f"against must be the same network, and it differs at {name!r}, in being there, "
+                "in its parents or in its states. Fit it with pb.fit(data, model.dag)."
+            )
+    return {
+        name: against.exact(name)
+        if family == against.record.families[name]
+        else against.parameters(name).resolved(family)
+        for name, family in record.families.items()
+    }
+
+
+def _outline(record: Record) -> dict[Label, tuple]:
+    return {
+        name: (getattr(family.node, "states", None), [parent.name for parent in family.parents])
+        for name, family in record.families.items()
+    }

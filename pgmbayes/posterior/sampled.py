@@ -1,0 +1,142 @@
+"""The posterior as draws from a sampler."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pgmbayes.cpds.categorical import Categorical
+from pgmbayes.cpds.gaussian import LinearGaussian
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.errors import PgmBayesError, require_share
+from pgmbayes.posterior.diagnostics import convergence, effective_size
+from pgmbayes.posterior.draws import Block, Values, hyperparameter_block, parameter_block, slices
+from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.posterior.record import Record
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SampledPosterior(Posterior):
+    """Draws of every parameter, with the sampler's statistics and settings.
+
+    ``values`` is laid out as ``posterior.draws`` says, and each of ``stats`` is ``(chains, draws)``.
+    ``settings`` holds plain text and numbers. Among them, ``coupled`` lists the column positions
+    of the nodes that rows with empty cells tie to each other, or take away from the closed form.
+    """
+
+    record: Record
+    values: Mapping[Label, Values]
+    stats: Mapping[str, Array]
+    settings: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        for arrays in (self.stats, *self.values.values()):
+            for array in arrays.values():
+                array.flags.writeable = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws in each."""
+        chains, draws = next(iter(next(iter(self.values.values())).values())).shape[:2]
+        return chains, draws
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def seed(self) -> int | None:
+        """The seed that repeats this run; None for draws that the caller brought."""
+        return self.settings.get("seed")
+
+    @property
+    def independent(self) -> bool:
+        return not self.settings["coupled"]
+
+    @property
+    def divergences(self) -> int | None:
+        """How many draws followed a divergent trajectory; None if the sampler did not say."""
+        return int(self.stats["diverging"].sum()) if "diverging" in self.stats else None
+
+    def drawn(self, node: Label) -> Categorical | LinearGaussian:
+        flat = {k: a.reshape(self.size, *a.shape[2:]) for k, a in self.values[node].items()}
+        if "log_p" in flat:
+            return Categorical(np.exp(flat["log_p"]))
+        return LinearGaussian(flat["coef"], flat["sigma2"])
+
+    def parameters(self, node: Label) -> NoReturn:
+        """Refuse: draws have no closed form."""
+        raise PgmBayesError(
+            "A sampled posterior has draws, not closed-form parameters. Use its summary() or "
+            f"idata, or model.conjugate().parameters({node!r})."
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        """Each node's parameters in column order, and then any hyperparameters."""
+        families = self.record.families
+        for name, family in families.items():
+            yield parameter_block(family, self.values[name])
+        for name, family in families.items():
+            if "shared" in self.values[name]:
+                yield hyperparameter_block(family, self.values[name])
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """A row per parameter: its ``node``, ``r_hat``, ``ess_bulk`` and ``ess_tail``."""
+        labels, nodes, found = [], [], []
+        for block in self.blocks():
+            labels += block.labels
+            nodes += [block.node] * len(block.labels)
+            found += [np.column_stack(convergence(block.unrounded[s])) for s in slices(block.draws)]
+        index = pd.Index(labels, name="parameter")
+        frame = pd.DataFrame(np.concatenate(found), index, ["r_hat", "ess_bulk", "ess_tail"])
+        return frame.assign(node=pd.Series(nodes, index, object))
+
+    def summary(self, prob: float = 0.94) -> pd.DataFrame:
+        """Each parameter's mean, standard deviation and equal-tailed interval over the draws.
+
+        ``mcse`` is the Monte Carlo error of the mean, and ``ess`` the bulk effective sample size.
+        """
+        require_share("prob", prob)
+        rows = [_described(b.draws[s], prob) for b in self.blocks() for s in slices(b.draws)]
+        found = self.diagnostics
+        table = np.column_stack([np.concatenate(rows), found["ess_bulk"], found["r_hat"]])
+        columns = ["mean", "sd", "lower", "upper", "mcse", "ess", "r_hat"]
+        return pd.DataFrame(table, found.index, columns)
+
+    @cached_property
+    def idata(self) -> Any:
+        """The draws and the sampler's statistics, in the installed ArviZ's container."""
+        from pgmbayes.posterior.inference_data import labelled
+
+        attrs = {name: value for name, value in self.settings.items() if name != "coupled"}
+        return labelled(self.record, self.values, self.stats, attrs)
+
+    def __repr__(self) -> str:
+        (chains, draws), settings = self.shape, self.settings
+        run = [f"{chains} chain{'s' * (chains > 1)} of {draws:,} draws from {settings['sampler']}"]
+        run += [f"seed {self.seed}"] * (self.seed is not None)
+        run += [f"{self.divergences:,} divergences"] if self.divergences is not None else []
+        run += ["empty cells marginalized"] * (settings["missing"] == "marginalize")
+        first = next(self.blocks())
+        shown = pd.DataFrame(
+            _described(first.draws[:8], 0.94)[:, :4],
+            first.labels[:8],
+            ["mean", "sd", "lower", "upper"],
+        )
+        return (
+            f"Sampled posterior of {self.record.title}\n{', '.join(run)}.\n\n"
+            f"{shown.to_string(float_format='{:.4g}'.format)}\n"
+            "...  summary() has every parameter, and pb.check() tests the draws."
+        )
+
+
+def _described(draws: Array, prob: float) -> Array:
+    """A row per parameter: mean, standard deviation, the interval's ends, the mean's error."""
+    flat, tail = np.sort(draws.reshape(len(draws), -1)), (1 - prob) / 2
+    sd = flat.std(axis=1, ddof=min(1, flat.shape[1] - 1))
+    error = np.where(sd > 0, sd / np.sqrt(effective_size(draws)), 0.0)
+    return np.column_stack([flat.mean(axis=1), sd, *np.quantile(flat, [tail, 1 - tail], 1), error])

@@ -1,0 +1,65 @@
+"""The likelihood of rows with empty cells: variable elimination, unrolled into sums of products."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.integrals import integrate, integrate_backward
+
+SUM = np.dtype(
+    [(name, np.int64) for name in ("place", "terms", "factors", "inputs", "shares")]
+    + [("weight", float)]
+)
+"""``theta[place]`` becomes the log of a sum of ``terms`` products, each of ``factors`` earlier
+entries. It adds ``weight`` times itself to the log likelihood. ``inputs`` and ``shares`` are
+where its factors' places and its terms' shares start, in two flat arrays."""
+
+
+class Circuit(NamedTuple):
+    """Integrals and sums fill places of ``theta`` past the parameters, each from earlier places."""
+
+    integrals: Array
+    slots: Array
+    sums: Array
+    inputs: Array
+
+
+@njit(cache=True, error_model="numpy")
+def observe(circuit: Circuit, theta: Array, by_theta: Array) -> float:
+    """Return the rows' log likelihood, and add its gradient."""
+    sums, inputs, local = circuit.sums, circuit.inputs, np.empty(len(circuit.slots))
+    shares, total = np.empty(sums[-1].shares + sums[-1].terms), 0.0
+    integrate(circuit.integrals, circuit.slots, theta, local)
+    for node in sums:
+        at, peak, mass = node.inputs, -math.inf, 0.0
+        for term in range(node.shares, node.shares + node.terms):
+            product = 0.0
+            for _ in range(node.factors):
+                product, at = product + theta[inputs[at]], at + 1
+            shares[term], peak = product, max(peak, product)
+        for term in range(node.shares, node.shares + node.terms):
+            shares[term] = math.exp(shares[term] - peak)
+            mass += shares[term]
+        for term in range(node.shares, node.shares + node.terms):
+            shares[term] /= mass
+        theta[node.place] = peak + math.log(mass)
+        total += node.weight * theta[node.place]
+    for i in range(len(sums) - 1, -1, -1):
+        node = sums[i]
+        at, by_sum = node.inputs, node.weight + by_theta[node.place]
+        for term in range(node.shares, node.shares + node.terms):
+            for _ in range(node.factors):
+                by_theta[inputs[at]] += by_sum * shares[term]
+                at += 1
+    integrate_backward(circuit.integrals, circuit.slots, local, by_theta)
+    return total
+
+
+def log_likelihood(circuit: Circuit, places: int, parameters: Array) -> tuple[float, Array]:
+    """The rows' log likelihood and its gradient, at the leading entries of ``theta``."""
+    by_theta = np.zeros(places)
+    total = observe(circuit, np.pad(parameters, (0, places - len(parameters))), by_theta)
+    return total, by_theta[: len(parameters)]

@@ -1,0 +1,77 @@
+"""A whole network in packed form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pgmbayes.cpds.dirichlet import Dirichlet
+from pgmbayes.cpds.hierarchical import HierarchicalDirichlet
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.posterior.record import Record
+from pgmbayes.sampling.gaps import Observed
+from pgmbayes.sampling.packed.density import Pools, evaluate
+from pgmbayes.sampling.packed.gaussians import pack_gaussian
+from pgmbayes.sampling.packed.layout import Layout
+from pgmbayes.sampling.packed.pooled_rows import POOLED_ROW
+from pgmbayes.sampling.packed.pools import FUNNEL, NORMAL, URN
+from pgmbayes.sampling.packed.regressions import GROUP
+from pgmbayes.sampling.packed.sticks import CELL
+from pgmbayes.sampling.packed.tables import pack_pooled_table, pack_table
+from pgmbayes.sampling.packed.unrolling import unroll
+from pgmbayes.sampling.packed.warps import WARP
+
+LEAST_SHAPE = 0.02
+"""An Inverse-Gamma with a smaller shape passes the largest float more than once in a million."""
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """``evaluate(z)`` gives the log density, its gradient and ``theta``, for ``size`` numbers.
+
+    The first ``parameters`` entries of ``theta`` are the model's, and ``places`` says where each
+    node's are, by kind. A pooled table whose rows were integrated out has no ``log_p``.
+    """
+
+    evaluate: partial[tuple[float, Array, Array]]
+    size: int
+    parameters: int
+    places: Mapping[Label, Mapping[str, Array]]
+
+
+def pack(record: Record, observed: Observed) -> Packed:
+    """Prior times likelihood, for the kernels."""
+    _require_finite_variances(record, observed)
+    layout, touched = Layout(), observed.touched
+    places = {
+        name: _pack_node(layout, prior, observed.statistics[name], name in touched)
+        for name, prior in record.priors.items()
+    }
+    parameters = layout.places
+    circuit = unroll(layout, places, observed.gaps) if observed.gaps else None
+    kinds = {"funnels": FUNNEL, "normals": NORMAL, "urns": URN, "rows": POOLED_ROW, "counts": float}
+    pools = Pools(*map(layout.array, kinds, kinds.values())) if layout.length("normals") else None
+    kinds = {"warps": WARP, "cells": CELL, "groups": GROUP, "axes": float}
+    arrays = map(layout.array, kinds, kinds.values())
+    density = partial(evaluate, *arrays, pools, circuit, layout.places)
+    return Packed(density, layout.length("warps"), parameters, places)
+
+
+def _require_finite_variances(record: Record, observed: Observed) -> None:
+    for node in record.schema.continuous:
+        shape = record.priors[node.name].alpha + observed.statistics[node.name].count / 2
+        if shape.min() < LEAST_SHAPE:
+            raise PgmBayesError(
+                f"{record.families[node.name]} has a group with no rows, where the prior's alpha "
+                f"of {shape.min():g} gives variances too large for a computer's numbers. Raise "
+                f"alpha to {LEAST_SHAPE:g} or more."
+            )
+
+
+def _pack_node(layout: Layout, prior: Any, statistics: Any, touched: bool) -> dict[str, Array]:
+    if isinstance(prior, Dirichlet):
+        return pack_table(layout, prior, statistics)
+    if isinstance(prior, HierarchicalDirichlet):
+        return pack_pooled_table(layout, prior, statistics, keep_rows=touched)
+    return pack_gaussian(layout, prior, statistics)

@@ -1,0 +1,76 @@
+"""Sampling a network's posterior."""
+
+import math
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import psutil
+
+from pgmbayes.errors import TooLarge, warn
+from pgmbayes.posterior.record import Record
+from pgmbayes.posterior.sampled import SampledPosterior
+from pgmbayes.sampling.gaps import observed_data
+from pgmbayes.sampling.nuts import Chains, run_nutpie
+from pgmbayes.sampling.options import Run, plan_run
+from pgmbayes.sampling.packed.packing import Packed, pack
+from pgmbayes.sampling.unpacking import unpack
+
+
+def sample(
+    record: Record,
+    draws: int = 1000,
+    *,
+    chains: int = 4,
+    seed: int | None = None,
+    missing: str = "available",
+    **options: Any,
+) -> SampledPosterior:
+    """Run NUTS on prior times likelihood. ``options`` are keywords of ``pymc.sample``."""
+    run = plan_run(draws, chains, seed, options)
+    require_memory(record, run)
+    observed = observed_data(record, missing)
+    packed = pack(record, observed)
+    found = _explore(packed, run)
+    values = unpack(record, observed, packed.places, found.theta, np.random.default_rng(run.seed))
+    settings = {
+        "sampler": f"NUTS ({run.nuts_sampler} {version(run.nuts_sampler)})",
+        "seed": int(run.seed),
+        "tune": int(run.tune),
+        "target_accept": float(run.target_accept),
+        "missing": missing,
+        "coupled": observed.coupled(record),
+    }
+    posterior = SampledPosterior(record, values, found.stats, settings)
+    if posterior.divergences:
+        warn(
+            f"{posterior.divergences:,} of {posterior.size:,} draws followed a divergence, so they "
+            f"may be biased. Raise target_accept from {run.target_accept:g}, and run pb.check."
+        )
+    return posterior
+
+
+def require_memory(record: Record, run: Run) -> None:
+    """Refuse a run whose draws would not fit. The sampler holds them twice as it hands them over."""
+    sizes = {name: math.prod(f.shape) for name, f in record.families.items()}
+    parameters = sum(sizes.values())
+    needed = 8 * parameters * run.chains * (3 * (run.draws + run.tune))
+    free = psutil.virtual_memory().available
+    if needed > free:
+        largest = record.families[max(sizes, key=sizes.__getitem__)]
+        raise TooLarge(
+            f"{run.chains} chains of {run.tune:,} tuning steps and {run.draws:,} draws of "
+            f"{parameters:,} parameters need about {needed / 2**30:,.1f} GiB, and "
+            f"{free / 2**30:.1f} GiB is free. Take fewer draws or chains, shrink the largest CPD "
+            f"({largest}: {sizes[largest.name]:,} cells), or use model.conjugate()."
+        )
+
+
+def _explore(packed: Packed, run: Run) -> Chains:
+    if packed.size == 0:
+        return Chains(np.zeros((run.chains, run.draws, packed.parameters)), {})
+    if run.nuts_sampler == "nutpie":
+        return run_nutpie(packed, run)
+    from pgmbayes.sampling.pymc_nuts import run_pymc
+
+    return run_pymc(packed, run)
