@@ -25,18 +25,23 @@ AMONG_NUMBERS = ("None", "null", "Null", "na", "N.A.", "n.a.", ".", "..", "-", "
 """Empty among numbers or booleans. Among words, each may well be a category."""
 
 
+EVERY_COLUMN = ...
+"""The key, among marks by column, of those that hold in all columns."""
+
+
 def marks_for(empty: Marks, name: Hashable) -> list[Any]:
     """The user's marks for one column."""
-    marks = empty.get(name) if isinstance(empty, Mapping) else empty
-    if marks is None:
+    if isinstance(empty, Mapping):
+        return marks_for(empty.get(name), name) + marks_for(empty.get(EVERY_COLUMN), name)
+    if empty is None:
         return []
-    return list(marks) if isinstance(marks, Iterable) and not isinstance(marks, str) else [marks]
+    return list(empty) if isinstance(empty, Iterable) and not isinstance(empty, str) else [empty]
 
 
 def require_columns(option: str, named: Iterable[Hashable], columns: Collection[Hashable]) -> None:
     """Refuse an option that names a column which the table does not have."""
     for name in named:
-        if name not in columns:
+        if name is not EVERY_COLUMN and name not in columns:
             raise DataError(
                 f"{option}= names {name!r}, which is not a column. {suggestion(name, columns)}"
             )

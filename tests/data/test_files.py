@@ -20,7 +20,7 @@ def clean(request, shared_table):
     if request.param == "titanic":
         return shared_table("titanic")[0]
     frame = pb.load_example("penguins")
-    return frame.astype({name: str for name in frame.select_dtypes("category")})
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), str))
 
 
 @pytest.fixture
@@ -235,3 +235,14 @@ def test_tables_past_the_limits_are_refused(read, monkeypatch):
     monkeypatch.setattr(files.psutil, "virtual_memory", lambda: SimpleNamespace(total=100))
     with pytest.raises(pb.TooLarge, match="in chunks"):
         read("x,y\n" + "1,2\n" * 10)
+
+
+def test_numbers_with_units_are_pointed_out(read):
+    with pytest.warns(pb.PgmBayesWarning, match="'x' is read as text.*'0.5 mm'"):
+        read("x,y\n" + "".join(f"{size}.5 mm,a\n" for size in range(20)))
+
+
+def test_in_a_workbook_only_text_can_have_a_thousands_point(tmp_path):
+    cells = pd.DataFrame({"stored": [1.125], "typed": ["3.750"]})
+    cells.to_excel(tmp_path / "t.xlsx", index=False)
+    assert pb.read_table(tmp_path / "t.xlsx", decimal=",").iloc[0].tolist() == [1.125, 3750]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pgmbayes.data.marks import AMONG_NUMBERS, USUAL, blank_marks, marks_for, require_columns
 from pgmbayes.data.reading.columns import KINDS, Cells, Kind, as_text, strays
-from pgmbayes.data.reading.numerals import decimal_marks, punctuated
+from pgmbayes.data.reading.numerals import decimal_marks, punctuated, with_units
 from pgmbayes.data.reading.options import Options, Piece
 from pgmbayes.errors import DataError, listing, warn
 
@@ -115,6 +115,8 @@ class Cleaner:
                 if kind != "text" and name in self.undecided:
                     marks = sorted(self.undecided[name])
                     raise _changing(name, f"only {listing(marks)}", kind, marks)
+                if kind == "text" and name not in self.kinds:
+                    _doubt_units(name, column)
                 self.kinds[name] = kind
                 return values
         odd = strays(plain, kind)[:4]
@@ -153,6 +155,14 @@ def require_same_columns(these: set[str], those: set[str]) -> None:
         )
 
 
+def _doubt_units(name: str, column: Cells) -> None:
+    if examples := with_units(column.values.drop_null()[:_SAMPLE]):
+        warn(
+            f"Column {name!r} is read as text, since its numbers carry a unit, as in "
+            f"{examples[0]!r}. To use them as measurements, remove the unit from the cells."
+        )
+
+
 def _changing(name: str, first: str, later: str, marks: list[str]) -> DataError:
     return DataError(
         f"Column {name!r} holds {first} at first, and later {later}. "
@@ -162,8 +172,6 @@ def _changing(name: str, first: str, later: str, marks: list[str]) -> DataError:
 
 def _likely(name: str, example: str, shown: set[str], origin: str) -> str:
     """The decimal mark of a column in which every number reads both ways."""
-    if origin in ("workbook", "parquet"):
-        return "."
     if len(shown) == 1:
         return min(shown)
     if origin == "," or (origin != ";" and "." in example):

@@ -31,15 +31,20 @@ class Cells:
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "Cells":
         """Without the spaces around each value, and with accents in one spelling."""
-        encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-        values = encoded.dictionary.fill_null("")
+        values = column.combine_chunks().fill_null("")
+        if len(pc.unique(values[:2000])) > 1900:
+            # Measurements hardly repeat, so hashing them would take long and save nothing.
+            codes = np.arange(len(values))
+        else:
+            encoded = values.dictionary_encode()
+            values, codes = encoded.dictionary, encoded.indices.to_numpy()
         if pc.starts_with(values, ' "').true_count:
             # The parser takes a quote that follows a space for part of the value.
             values = pc.replace_substring_regex(values, r'^ +"(.*)" *$', r"\1")
         values = pc.utf8_trim_whitespace(values)
         if pc.string_is_ascii(values).false_count:
             values = pa.array([unicodedata.normalize("NFC", text) for text in values.to_pylist()])
-        return cls(values, encoded.indices.to_numpy())
+        return cls(values, codes)
 
     def equal(self, text: str) -> np.ndarray:
         """Which rows hold a text."""

@@ -77,7 +77,7 @@ def _first_lines(path: Path, options: Options) -> list[str]:
         start = stream.read(2 * BLOCK_BYTES)
     whole = len(start) < 2 * BLOCK_BYTES
     text = codecs.getincrementaldecoder(options.encoding)().decode(start, whole)
-    if "\0" in text[:200]:
+    if "\0" in text[:200].partition("\n")[0]:
         raise DataError(f"It is not {options.encoding} text. {_ENCODING_ADVICE}")
     lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
     if not whole and len(lines) < 3:

@@ -9,6 +9,7 @@ _NUMBER = {
     r"([eE][-+]?\d+)?$"
     for mark, group in _GROUPING.items()
 }
+_WITH_UNIT = r"^-?(\p{Sc} ?[\d.,]+|[\d.,]+ ?[\pL\p{Sc}%°][\pL/²³]{0,5})$"
 # Past 15 digits a float would merge neighbouring codes.
 _CODE = r"^(0\d+|\d{16,})$"
 
@@ -38,6 +39,12 @@ def punctuated(texts: pa.Array) -> list[str]:
     """The first few numbers whose value depends on the decimal mark."""
     marked = texts.filter(pc.match_substring_regex(texts, r"^[-+−]?\d+[.,]\d{3}$"))
     return marked[:3].to_pylist()
+
+
+def with_units(texts: pa.Array) -> list[str]:
+    """Some examples, if most of many distinct values are like ``39.1 mm``, ``12%`` or ``$5``."""
+    found = texts.filter(pc.match_substring_regex(texts, _WITH_UNIT))
+    return found[:3].to_pylist() if len(found) > max(10, 0.9 * len(texts)) else []
 
 
 def respell(texts: pa.Array, decimal: str) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pgmbayes.data.marks import Marks
 from pgmbayes.errors import DataError, require_choice
 
-CHUNK_BYTES = 48 * 2**20
+CHUNK_BYTES = 32 * 2**20
 """The size of the cells that are cleaned together when a file is streamed."""
 
 

@@ -24,7 +24,7 @@ def read_workbook(path: Path, options: Options) -> Iterator[Piece]:
             f"It cannot be opened as a workbook ({error}). "
             "Save it again without a password, or as CSV."
         ) from error
-    rows = [[_spelled(value, options.decimal or ".") for value in row] for row in values]
+    rows = [[_spelled(value) for value in row] for row in values]
     header = find_header(rows[: HEAD_ROWS + (options.header or 0)], options.header)
     cells = {
         name: pa.array([row[place] for row in rows[header.skip :]], pa.string())
@@ -58,7 +58,9 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | int | None) -> str:
     return largest
 
 
-def _spelled(value: object, decimal: str) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace(".", decimal)
-    return str(value)
+def _spelled(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    text = repr(value).removesuffix(".0")
+    # Unlike text in a cell, a stored 1.234 cannot mean 1234, and a fourth decimal says so.
+    return f"{text}0" if len(text.partition(".")[2]) == 3 and "e" not in text else text
