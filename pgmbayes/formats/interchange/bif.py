@@ -1,0 +1,151 @@
+"""The Bayesian Interchange Format, as bnlearn, JavaBayes, pyAgrum and pgmpy write it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from lark import Token
+
+from pgmbayes.errors import DataError, suggestion
+from pgmbayes.formats.interchange.draft import Draft, Node, at, numbers, unsupported
+from pgmbayes.formats.interchange.labels import Spelling
+from pgmbayes.formats.interchange.syntax import line_of, parse, unquoted, without_comments, words
+
+_NAME = r"(?!(network|variable|probability|property|type|discrete|default|table)$)"
+_NAME += r"(?!\d+[eE][-+]?\d+$)([A-Za-z_]|\d+[A-Za-z_])[A-Za-z0-9_.-]*"
+SPELLING = Spelling(name=_NAME, state=rf"-?[0-9]+|{_NAME}", comment="// {}")
+
+_GRAMMAR = r"""
+start: (_network | variable | probability)*
+_network: "network" _TITLE? "{" _PROPERTY* "}"
+variable: "variable" NAME "{" (_PROPERTY | type)* "}"
+type: "type" KIND ("[" COUNT "]" STATES)? ";"
+probability: "probability" FAMILY "{" (_PROPERTY | ROW | TABLE | DEFAULT)* "}"
+
+NAME: /"(?:[^"\\]|\\.)*+"|[^\s{}";][^{}";\n]*+/
+_TITLE: /"[^"]*+"|[^\s{}"][^{}"\n]*+/
+KIND: /[a-z]+/
+COUNT: /[0-9]{1,9}/
+STATES: /\{(?:"(?:[^"\\]|\\.)*+"|[^"{};]++)*+\}/
+FAMILY: /\((?:"(?:[^"\\]|\\.)*+"|[^"(){};]++)*+\)/
+ROW: /\((?:"(?:[^"\\]|\\.)*+"|[^"{};]++)*+;/
+TABLE: /table\b[^;{}()]*+;/
+DEFAULT: /default\b[^;{}()]*+;/
+_PROPERTY: /property\b(?:"[^"]*+"|[^";]++)*+;/
+%ignore /\s+/
+"""
+
+_COMMENT = r"(?<!:)//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
+_SUBJECT = r'(?:\bvariable\s+|\bprobability\s*\(\s*)"?([^\s"|(){]+)'
+
+
+def read(text: str) -> list[Node]:
+    if "//" in text or "/*" in text:
+        text = without_comments(text, _COMMENT)
+    blocks: list[Any] = parse(_GRAMMAR, text, _SUBJECT).children
+    draft = Draft()
+    for block in blocks:
+        if block.data == "variable":
+            _declare(draft, *block.children)
+    for block in blocks:
+        if block.data == "probability":
+            _define(draft, *block.children)
+    return draft.finished()
+
+
+def _declare(draft: Draft, token: Token, *types: Any) -> None:
+    name, line = unquoted(token), line_of(token)
+    if types and (kind := types[0].children[0]) != "discrete":
+        raise unsupported(line_of(kind), name, f"The type {str(kind)!r}")
+    if len(types) != 1 or len(types[0].children) != 3:
+        raise DataError(at(line, name, "It needs one line like: type discrete [ 2 ] { yes, no };"))
+    _, count, listed = types[0].children
+    states = _labels(listed[1:-1], int(count))
+    if len(states) != int(count):
+        problem = f"It declares {count} states and lists {len(states)}."
+        raise DataError(at(line_of(count), name, problem))
+    draft.declare(name, states, line)
+
+
+def _labels(text: str, expected: int) -> list[str]:
+    """Split at commas if that gives as many labels as expected, since a label may hold spaces."""
+    pieces = text.split(",")
+    if len(pieces) == expected and '"' not in text:
+        return [piece.strip() for piece in pieces]
+    return words(text)
+
+
+def _family(draft: Draft, text: str) -> list[str]:
+    pieces = [piece.strip() for piece in text.replace("|", ",").split(",")]
+    return pieces if all(piece in draft.states for piece in pieces) else words(text) or [""]
+
+
+def _define(draft: Draft, family: Token, *entries: Token) -> None:
+    """A ``table`` has the variable's state changing slowest. A row overrides it and ``default``."""
+    name, *parents = _family(draft, family[1:-1])
+    line = line_of(family)
+    *configurations, width = draft.shape(name, parents, line)
+    size = math.prod(configurations)
+    table, lines = np.zeros((size, width)), np.zeros(size, int)
+    general = [entry for entry in entries if entry.type != "ROW"]
+    if len(general) > 1:
+        raise DataError(at(line_of(general[1]), name, "It has a second 'table' or 'default'."))
+    for entry in general:
+        values = numbers(_cells(entry.removeprefix(entry.type.lower())), line_of(entry), name)
+        draft.require_size(
+            name, values, table.size if entry.type == "TABLE" else width, line_of(entry)
+        )
+        table[:], lines[:] = values.reshape(width, -1).T, line_of(entry)
+    rows = [entry for entry in entries if entry.type == "ROW"]
+    for place, (row, cells) in _placed(draft, name, parents, rows).items():
+        draft.require_size(name, cells, width, line_of(row))
+        table[place], lines[place] = numbers(cells, line_of(row), name), line_of(row)
+    if not lines.all():
+        missing = draft.configuration(parents, int(lines.argmin()))
+        raise DataError(at(line, name, f"Its table lacks {missing}."))
+    draft.define(name, parents, table.ravel(), line, lines)
+
+
+def _placed(
+    draft: Draft, name: str, parents: Sequence[str], rows: Sequence[Token]
+) -> dict[int, tuple[Token, list[str]]]:
+    """Each row with its entries, by its place in the table."""
+    codes = [{state: code for code, state in enumerate(draft.states[p])} for p in parents]
+    placed: dict[int, tuple[Token, list[str]]] = {}
+    for row in rows:
+        named, _, cells = row[1:].rpartition(")")
+        states, place = _labels(named, len(parents)), 0
+        if len(states) != len(parents):
+            problem = f"It has {len(parents)} parents, and this row names {len(states)} states."
+            raise DataError(at(line_of(row), name, problem))
+        for parent, known, state in zip(parents, codes, states, strict=True):
+            if state not in known:
+                problem = f"Parent {parent!r} has no state {state[:60]!r}."
+                raise DataError(at(line_of(row), name, f"{problem} {suggestion(state, known)}"))
+            place = place * len(known) + known[state]
+        if place in placed:
+            problem = f"This row repeats the one on line {line_of(placed[place][0])}."
+            raise DataError(at(line_of(row), name, problem))
+        placed[place] = row, _cells(cells)
+    return placed
+
+
+def _cells(text: str) -> list[str]:
+    return text.removesuffix(";").replace(",", " ").split()
+
+
+def write(nodes: Sequence[Node]) -> Iterator[str]:
+    states = {node.name: node.states for node in nodes}
+    yield "network unknown {\n}"
+    for node in nodes:
+        yield f"variable {node.name} {{"
+        yield f"  type discrete [ {len(node.states)} ] {{ {', '.join(node.states)} }};\n}}"
+    for node in nodes:
+        given = f" | {', '.join(node.parents)}" if node.parents else ""
+        yield f"probability ( {node.name}{given} ) {{"
+        configurations = product(*(states[parent] for parent in node.parents))
+        for configuration, row in zip(configurations, node.rows(", "), strict=True):
+            yield f"  ({', '.join(configuration)}) {row};" if node.parents else f"  table {row};"
+        yield "}"

@@ -1,0 +1,88 @@
+"""Labels that other programs can read, and comments from which the true ones are restored."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from pgmbayes.formats.interchange.draft import Node
+
+_NOTE = "pgmbayes-label"
+_SIGNS = {"<=": "le_", ">=": "ge_", "≤": "le_", "≥": "ge_", "<": "lt_", ">": "gt_", "+": "_plus"}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The patterns that a format's names and states must match, and the form of its comments."""
+
+    name: str
+    state: str
+    comment: str
+
+
+def portable(nodes: Sequence[Node], spelling: Spelling) -> tuple[list[Node], list[str]]:
+    """The nodes under labels that the format allows, and a comment for each that changed."""
+    names = _respelled([node.name for node in nodes], spelling.name)
+    written = dict(zip((node.name for node in nodes), names, strict=True))
+    renamed, notes = [], []
+    for node, name in zip(nodes, names, strict=True):
+        states = _respelled(node.states, spelling.state)
+        renamed.append(Node(name, states, tuple(written[p] for p in node.parents), node.table))
+        notes += [[name, node.name]] if name != node.name else []
+        notes += [
+            [name, new, old] for new, old in zip(states, node.states, strict=True) if new != old
+        ]
+    # An XML comment may not hold two hyphens in a row.
+    lines = (":".join(quote(label, safe="").replace("-", "%2D") for label in n) for n in notes)
+    return renamed, [spelling.comment.format(f"{_NOTE}:{line}") for line in lines]
+
+
+def restored(nodes: Sequence[Node], text: str) -> list[Node]:
+    """The nodes under the labels that the file's comments give."""
+    notes = [[unquote(part) for part in n.split(":")] for n in re.findall(rf"{_NOTE}:(\S+)", text)]
+    true = {tuple(note[:-1]): note[-1] for note in notes}
+
+    names = _renamed([node.name for node in nodes], true)
+    name_of = dict(zip((node.name for node in nodes), names, strict=True))
+    return [
+        Node(
+            name_of[node.name],
+            _renamed(node.states, true, node.name),
+            tuple(name_of[parent] for parent in node.parents),
+            node.table,
+        )
+        for node in nodes
+    ]
+
+
+def _renamed(
+    labels: Sequence[str], true: dict[tuple[str, ...], str], *owner: str
+) -> tuple[str, ...]:
+    """Unchanged, if the file was since edited so that two labels would become one."""
+    renamed = tuple(true.get((*owner, label), label) for label in labels)
+    return renamed if len(set(renamed)) == len(labels) else tuple(labels)
+
+
+def _respelled(labels: Sequence[str], allowed: str) -> tuple[str, ...]:
+    fits = re.compile(allowed, re.ASCII).fullmatch
+    taken = {label for label in labels if fits(label)}
+    spelled = []
+    for label in labels:
+        if not fits(label):
+            stem = _identifier(label)
+            stem = stem if fits(stem) else f"x_{stem}"
+            label, repeat = stem, 1
+            while label in taken:
+                repeat += 1
+                label = f"{stem}_{repeat}"
+            taken.add(label)
+        spelled.append(label)
+    return tuple(spelled)
+
+
+def _identifier(label: str) -> str:
+    for sign, word in _SIGNS.items():
+        label = label.replace(sign, word)
+    letters = (c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
+    return re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
