@@ -1,19 +1,37 @@
 """What every posterior can do, however it was obtained."""
 
+import os
 from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
 
+import networkx as nx
 import pandas as pd
 
 from pgmbayes.cpds.categorical import Categorical
 from pgmbayes.cpds.dirichlet import Dirichlet
 from pgmbayes.cpds.gaussian import LinearGaussian
 from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
-from pgmbayes.data.schema import Label
+from pgmbayes.data.schema import Label, Schema
+from pgmbayes.display import Displayed
+from pgmbayes.inference import asking, assignment
+from pgmbayes.inference.answer import Answer
+from pgmbayes.inference.asking import Source
+from pgmbayes.inference.graph import Graph
+from pgmbayes.inference.network import Network
+from pgmbayes.inference.parameters import SMALLEST_DRAW, Parameters
+from pgmbayes.inference.predictive import Predictive
+from pgmbayes.posterior import predictions
+from pgmbayes.posterior.queries import evidence_for, mean_cpd
 from pgmbayes.posterior.record import Record
 
 
-class Posterior(ABC):
-    """A distribution over a network's parameters."""
+class Posterior(Displayed, ABC):
+    """A distribution over a network's parameters.
+
+    Its answers are posterior predictives, ``E[P(query, evidence)] / E[P(evidence)]``. Their
+    intervals are the equal-tailed ones of ``P(query | evidence)`` over the draws.
+    """
 
     record: Record
 
@@ -38,3 +56,95 @@ class Posterior(ABC):
     @abstractmethod
     def summary(self, prob: float = 0.94) -> pd.DataFrame:
         """A row per parameter, under the user's names and in the user's units."""
+
+    @property
+    def dag(self) -> nx.DiGraph:
+        return self.record.dag
+
+    @property
+    def schema(self) -> Schema:
+        return self.record.schema
+
+    @property
+    def target(self) -> Label | None:
+        return self.record.target
+
+    @cached_property
+    def batch(self) -> Parameters:
+        """All the draws, as the engine takes them."""
+        graph = Graph(self.schema, self.record.families)
+        return Parameters(graph, self.drawn, self.size, SMALLEST_DRAW)
+
+    @cached_property
+    def source(self) -> Source:
+        """The draws with their predictive, as the engine takes them."""
+        draws = self.batch
+        point = Predictive(draws.graph, self.drawn, self.size, exact=self.exact)
+        return Source(point if self.independent else None, draws)
+
+    def mean(self) -> Network:
+        """The network at the posterior means of probabilities, coefficients and variances."""
+        families = self.record.families
+        return Network(self.schema, families, {node: mean_cpd(self, node) for node in families})
+
+    def query(
+        self,
+        variable: Any,
+        given: Any = None,
+        *,
+        soft: Any = None,
+        do: Any = None,
+        prob: float = 0.94,
+    ) -> Answer:
+        """The distribution of a variable, or the joint of a list of discrete ones.
+
+        ``given`` observes values, ``soft`` gives a likelihood for each state of a variable, and
+        ``do`` sets values and cuts the arcs into them.
+        """
+        evidence = evidence_for(self.record, given, soft, do)
+        return asking.query(self.source, variable, evidence, prob=prob)
+
+    def marginals(
+        self, given: Any = None, *, soft: Any = None, do: Any = None, prob: float = 0.94
+    ) -> dict[Label, Answer]:
+        """An answer for every unobserved variable, from one calibration."""
+        return asking.marginals(self.source, evidence_for(self.record, given, soft, do), prob)
+
+    def log_evidence(self, given: Any = None, *, soft: Any = None, do: Any = None) -> float:
+        """The log of the evidence's posterior predictive probability, or density."""
+        return self.source.require_possible(evidence_for(self.record, given, soft, do))
+
+    def most_probable(
+        self, given: Any = None, *, variables: Any = None, soft: Any = None, do: Any = None
+    ) -> assignment.MostProbable:
+        """The states of ``variables`` that are most probable together under the predictive.
+
+        By default they are all unobserved discrete ones. The others are summed or integrated out.
+        """
+        evidence = evidence_for(self.record, given, soft, do)
+        return assignment.most_probable(self.source, evidence, variables)
+
+    def predict_proba(self, data: Any, *, class_prior: Any = None) -> pd.DataFrame:
+        """A column per class, on the caller's index. Empty cells are summed out.
+
+        ``class_prior`` gives the classes' shares where they differ from those in training.
+        """
+        return predictions.predict_proba(self, data, class_prior)
+
+    def predict_interval(
+        self, data: Any, prob: float = 0.94, *, class_prior: Any = None
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The lower and the upper end of each class probability's credible interval."""
+        return predictions.predict_interval(self, data, prob, class_prior)
+
+    def save(self, path: str | os.PathLike, *, rows: bool = False) -> None:
+        """Write one file that ``pgmbayes.load`` reads. It holds the data only with ``rows``."""
+        from pgmbayes.formats.saved import save
+
+        save(self, path, rows=rows)
+
+    def write_report(self, path: str | os.PathLike) -> None:
+        """Write one HTML file."""
+        from pgmbayes.report.document import write_report
+
+        write_report(self, path)

@@ -1,0 +1,188 @@
+"""Queries under the user's labels, put to one network or to a posterior's draws."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pgmbayes.data.schema import Array, Continuous, Label, Schema
+from pgmbayes.errors import DataError, PgmBayesError, TooLarge, listing, require_share
+from pgmbayes.inference.answer import Answer, Context
+from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.graph import Graph
+from pgmbayes.inference.intervals import effective_size, warn_if_few
+from pgmbayes.inference.logs import log_sum, normalised
+from pgmbayes.inference.parameters import Parameters
+from pgmbayes.inference.plan import TREE, Engine, Scope
+from pgmbayes.inference.question import Question, impossible, log_evidence, sentence
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Where answers come from.
+
+    A network has only a ``point``. A posterior has ``draws``, and as its point the predictive of
+    its CPDs; if those depend on each other it has none, and answers are weighted means of draws.
+    """
+
+    point: Parameters | None
+    draws: Parameters | None = None
+
+    @property
+    def main(self) -> Parameters:
+        """The parameters that point answers are computed from."""
+        main = self.point or self.draws
+        assert main is not None
+        return main
+
+    @property
+    def graph(self) -> Graph:
+        return self.main.graph
+
+    def log_evidence(self, evidence: Evidence, engine: Engine = TREE) -> float:
+        """``ln E[P(evidence | parameters)]``, which is minus infinity for impossible evidence."""
+        logs = log_evidence(self.main, evidence, engine)
+        return float(log_sum(logs, 0)) - math.log(len(logs))
+
+    def require_possible(self, evidence: Evidence, engine: Engine = TREE) -> float:
+        """The log of the evidence's probability, refusing it if that is 0."""
+        total = self.log_evidence(evidence, engine)
+        if total == -math.inf:
+            raise impossible(self.main, evidence)
+        return total
+
+
+def query(
+    source: Source, variable: Any, evidence: Evidence, engine: Engine = TREE, prob: float = 0.94
+) -> Answer:
+    """The answer about one variable, or about a list of discrete ones together."""
+    schema = source.graph.schema
+    names, joint = names_in(schema, variable), not is_name(schema, variable)
+    continuous = [name for name in names if name not in source.graph.sizes]
+    if not names:
+        raise DataError("A query needs a variable, and the list is empty.")
+    if continuous and len(names) > 1:
+        raise PgmBayesError(
+            f"A joint query takes discrete variables, and {continuous[0]!r} is continuous. "
+            "Ask about it alone, with the others in given."
+        )
+    if continuous and names[0] in evidence.values:
+        raise DataError(f"Variable {names[0]!r} is asked about and also fixed. Leave one out.")
+    inquiry = _Inquiry(source, evidence, (names,), engine, prob)
+    return inquiry.answers(joint and not continuous)[0]
+
+
+def marginals(source: Source, evidence: Evidence, prob: float = 0.94) -> dict[Label, Answer]:
+    """An answer about each unobserved variable, in column order."""
+    names = [name for name in source.graph.families if name not in evidence.values]
+    return dict(zip(names, _marginals(source, evidence, names, prob), strict=True))
+
+
+def _marginals(source: Source, evidence: Evidence, names: list[Label], prob: float) -> list[Answer]:
+    """One calibration if it fits. Otherwise two halves, in each of which more nodes are barren."""
+    try:
+        return _Inquiry(source, evidence, tuple([(name,) for name in names]), TREE, prob).answers()
+    except TooLarge:
+        if len(names) < 2:
+            raise
+    half = len(names) // 2
+    later = _marginals(source, evidence, names[half:], prob)
+    return _marginals(source, evidence, names[:half], prob) + later
+
+
+def is_name(schema: Schema, variable: Any) -> bool:
+    """Whether this is meant as one variable. A tuple is, if a column is named so."""
+    return isinstance(variable, str) or variable in schema or not isinstance(variable, Iterable)
+
+
+def names_in(schema: Schema, variables: Any) -> tuple[Label, ...]:
+    """One variable or several, each of them known and named once."""
+    listed = [variables] if is_name(schema, variables) else variables
+    names = tuple(schema[name].name for name in listed)
+    if len(set(names)) < len(names):
+        raise DataError(f"The variables are {listing(names)}. Name each of them once.")
+    return names
+
+
+@dataclass(frozen=True, eq=False)
+class _Inquiry:
+    """Several answers from one calibration, whose draws are worked out together when needed."""
+
+    source: Source
+    evidence: Evidence
+    groups: tuple[Scope, ...]
+    engine: Engine
+    prob: float
+
+    @cached_property
+    def question(self) -> Question:
+        groups, known = self.groups, self.evidence.values
+        if any(name in known for group in groups for name in group):
+            groups = tuple(tuple(name for name in group if name not in known) for group in groups)
+        weighted = self.source.point is None
+        return Question(self.source.graph, self.evidence, groups, self.engine, whole=weighted)
+
+    @cached_property
+    def drawn(self) -> tuple[Array, list[Array]]:
+        assert self.source.draws is not None
+        return self.question.solve(self.source.draws)
+
+    def answers(self, joint: bool = False) -> list[Answer]:
+        require_share("prob", self.prob)
+        source, schema = self.source, self.source.graph.schema
+        log_total, arrays = self.question.solve(source.point) if source.point else self.drawn
+        self.question.require_possible(source.main, log_total)
+        context = Context(
+            self.condition, partial(source.log_evidence, self.evidence, self.engine), self.prob
+        )
+        weights = None
+        if source.point is None:
+            weights = normalised(log_total, 0)
+            ess = float(effective_size(weights))
+            warn_if_few(ess, len(weights), "this query")
+            context = replace(context, ess=ess)
+        return [
+            Answer(
+                tuple([schema[name] for name in group]),
+                self.predictive(place, arrays[place], weights),
+                context,
+                source.draws and partial(self.draws, place),
+                joint,
+            )
+            for place, group in enumerate(self.groups)
+        ]
+
+    def condition(self) -> str:
+        return sentence(self.evidence.phrases(self.source.graph.schema))
+
+    def predictive(self, place: int, array: Array, weights: Array | None) -> Array:
+        """``weights`` say how well each draw explains the evidence; None goes with a point."""
+        group = self.groups[place]
+        if not group or group[0] in self.source.graph.sizes:
+            array = self.with_fixed(place, array)
+            return array[..., 0] if weights is None else array @ weights
+        shares, location, scale, dof = array
+        node = self.source.graph.schema[group[0]]
+        assert isinstance(node, Continuous)
+        shares = shares if weights is None else shares * weights
+        location, scale = node.center + node.scale * location, node.scale * scale
+        return np.reshape([shares, location, scale, dof], (4, -1))
+
+    def draws(self, place: int) -> Array:
+        """``(states, draws)``, or each draw's conditional mean as ``(1, draws)``."""
+        array, node = self.drawn[1][place], self.source.graph.schema[self.groups[place][0]]
+        if isinstance(node, Continuous):
+            return node.center + node.scale * (array[0] * array[1]).sum(axis=0, keepdims=True)
+        return self.with_fixed(place, array).reshape(-1, array.shape[-1])
+
+    def with_fixed(self, place: int, table: Array) -> Array:
+        """A group's table with an axis for each of its observed variables too."""
+        group, known = self.groups[place], self.evidence.values
+        if len(group) == table.ndim - 1:
+            return table
+        full = np.zeros((*(self.source.graph.sizes[name] for name in group), table.shape[-1]))
+        full[tuple(known.get(name, slice(None)) for name in group)] = table
+        return full

@@ -1,0 +1,98 @@
+"""Hidden continuous nodes, integrated out one at a time by Givens rotations.
+
+This is a sparse QR factorisation whose entries are arrays over configurations, rows and draws.
+It never forms a precision matrix, so a nearly deterministic node loses no digits, and a chain or
+a tree of hidden nodes costs time in proportion to its length.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.inference.parameters import LOG_2PI
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """The function ``exp(log_scale - (sum(terms[x] * x) - constant)^2 / 2)`` of hidden nodes."""
+
+    terms: Mapping[Label, Array]
+    constant: Array
+    log_scale: Any = 0.0
+
+    @property
+    def log_value(self) -> Array:
+        """Its log, once it has no terms left."""
+        return self.log_scale - 0.5 * self.constant**2
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Hidden nodes given the evidence, and the log density of that evidence.
+
+    Each of ``pivots`` gives a node in terms of later ones and a standard normal of its own.
+    """
+
+    log_density: Array
+    pivots: Mapping[Label, Equation]
+
+    def normal(self, terms: Mapping[Label, Any]) -> tuple[Array, dict[Label, Array]]:
+        """The mean of ``sum(terms[x] * x)``, and its loading on each pivot's standard normal."""
+        pending, mean, loadings = dict(terms), np.zeros(()), {}
+        for name, pivot in self.pivots.items():
+            if name in pending:
+                loading = loadings[name] = pending.pop(name) / pivot.terms[name]
+                mean = mean + loading * pivot.constant
+                for other, term in pivot.terms.items():
+                    if other != name:
+                        pending[other] = pending.get(other, 0.0) - loading * term
+        return mean, loadings
+
+
+def integrate(equations: Sequence[Equation], hidden: Sequence[Label]) -> Block:
+    """Integrate the product of the equations over the hidden nodes, in their order."""
+    place = {name: place for place, name in enumerate(hidden)}
+    waiting = defaultdict[int, list[Equation]](list)
+
+    def file(equation: Equation) -> None:
+        waiting[min(map(place.__getitem__, equation.terms), default=-1)].append(equation)
+
+    for equation in equations:
+        file(equation)
+    pivots, total = {}, np.zeros(())
+    for name in hidden:
+        pivot, *others = waiting.pop(place[name])
+        for other in others:
+            pivot, rest = rotate(pivot, other, name)
+            file(rest)
+        pivots[name] = pivot
+        total = total + log_integral(pivot, name)
+    return Block(sum((equation.log_value for equation in waiting[-1]), total), pivots)
+
+
+def log_integral(pivot: Equation, name: Label) -> Array:
+    """The log of an equation's integral over one of its nodes."""
+    return pivot.log_scale + 0.5 * LOG_2PI - np.log(np.abs(pivot.terms[name]))
+
+
+def rotate(first: Equation, second: Equation, name: Label) -> tuple[Equation, Equation]:
+    """Two equations with the same product as these two, of which the second lacks ``name``."""
+    a, b = first.terms[name], second.terms[name]
+    length = np.sqrt(a * a + b * b)
+    # Where neither depends on the node there is nothing to rotate.
+    idle = length == 0
+    divisor = length + idle
+    cos, sin = (a + idle) / divisor, b / divisor
+    kept, rest = {name: length}, {}
+    for other in {**first.terms, **second.terms}:
+        if other != name:
+            x, y = first.terms.get(other, 0.0), second.terms.get(other, 0.0)
+            kept[other], rest[other] = cos * x + sin * y, cos * y - sin * x
+    return (
+        Equation(kept, cos * first.constant + sin * second.constant, first.log_scale),
+        Equation(rest, cos * second.constant - sin * first.constant, second.log_scale),
+    )

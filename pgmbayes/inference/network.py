@@ -1,0 +1,179 @@
+"""A Bayesian network with numbers in every CPD."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from pgmbayes.cpds.labelled import CPD
+from pgmbayes.data.coding import code_table
+from pgmbayes.data.family import Family
+from pgmbayes.data.schema import Array, Label, Schema
+from pgmbayes.display import Displayed
+from pgmbayes.errors import DataError, listing, require_whole
+from pgmbayes.inference import asking, assignment, likelihood, simulation
+from pgmbayes.inference.answer import Answer
+from pgmbayes.inference.asking import Source, names_in
+from pgmbayes.inference.evidence import code_evidence
+from pgmbayes.inference.graph import Graph
+from pgmbayes.inference.junction_tree import JunctionTree
+from pgmbayes.inference.parameters import Cpd, Parameters
+from pgmbayes.inference.plan import Engine
+from pgmbayes.inference.tables import checked_tables
+
+NODES_SHOWN = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network(Displayed):
+    """A DAG with a CPD for each node. ``cpds`` are in standard units; ``cpd(node)`` is for people.
+
+    ``unseen`` marks, by node, the configurations of its parents that no row had. Wherever a method
+    takes evidence, ``given`` observes values, ``soft`` gives a likelihood for each state, and
+    ``do`` sets values and cuts the arcs into them.
+    """
+
+    schema: Schema
+    families: Mapping[Label, Family]
+    cpds: Mapping[Label, Cpd]
+    unseen: Mapping[Label, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("families", "cpds", "unseen"):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+        for cpd in self.cpds.values():
+            for array in vars(cpd).values():
+                array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network, (self.schema, dict(self.families), dict(self.cpds), dict(self.unseen))
+
+    @staticmethod
+    def from_tables(
+        states: Mapping[Label, Any], parents: Mapping[Label, Any], tables: Mapping[Label, Any]
+    ) -> "Network":
+        """A network from three dicts by variable.
+
+        A table's axes are its parents in order, then the variable. A continuous variable has no
+        states, and a ``LinearGaussian`` for its table. A row that sums to within 0.01 of 1 is
+        renormalised; any other is refused.
+        """
+        return Network(*checked_tables(states, parents, tables))
+
+    @cached_property
+    def source(self) -> Source:
+        """The CPDs, as the engine takes them."""
+        return Source(Parameters.of(Graph(self.schema, self.families), dict(self.cpds)))
+
+    @property
+    def dag(self) -> nx.DiGraph:
+        return self.source.graph.dag
+
+    def cpd(self, node: Label) -> CPD:
+        """A node's CPD under the user's labels and in the user's units."""
+        name = self.schema[node].name
+        return CPD(self.families[name], self.cpds[name], self.unseen.get(name))
+
+    def query(
+        self,
+        variable: Any,
+        given: Any = None,
+        *,
+        soft: Any = None,
+        do: Any = None,
+        engine: str = "junction-tree",
+        order: str | Iterable[Label] | None = None,
+    ) -> Answer:
+        """The distribution of a variable, or the joint of a list of discrete ones.
+
+        ``engine`` may also be ``"elimination"``. ``order`` is ``"min-fill"``, ``"min-weight"``,
+        ``"weighted-min-fill"`` or a list of the variables; by default the cheapest found is used.
+        """
+        if order is not None and not isinstance(order, str):
+            order = names_in(self.schema, order)
+        evidence = code_evidence(self.schema, given, soft, do)
+        return asking.query(self.source, variable, evidence, Engine(engine, order))
+
+    def marginals(
+        self, given: Any = None, *, soft: Any = None, do: Any = None
+    ) -> dict[Label, Answer]:
+        """An answer for every unobserved variable, from one calibration."""
+        return asking.marginals(self.source, code_evidence(self.schema, given, soft, do))
+
+    def log_evidence(
+        self, given: Any = None, *, soft: Any = None, do: Any = None, engine: str = "junction-tree"
+    ) -> float:
+        """``ln P(evidence)``, a density where it has continuous values. Zero is an error."""
+        evidence = code_evidence(self.schema, given, soft, do)
+        return self.source.require_possible(evidence, Engine(engine))
+
+    def log_likelihood(self, data: Any, *, weights: Label | None = None) -> float:
+        """The log probability of a table's rows, with empty cells summed out.
+
+        It is minus infinity if a row is impossible. ``weights`` names a column of frequencies.
+        """
+        rows = code_table(data, self.schema, weights=weights)
+        if weights is not None and rows.weights is None:
+            raise DataError(f"The table has no column {weights!r} to take the weights from.")
+        logs = likelihood.log_likelihood(self.source.main, rows)[:, 0]
+        counted = rows.frequencies > 0
+        return float((rows.frequencies[counted] * logs[counted]).sum())
+
+    def most_probable(
+        self, given: Any = None, *, variables: Any = None, soft: Any = None, do: Any = None
+    ) -> assignment.MostProbable:
+        """The most probable states of ``variables``, by default all unobserved discrete ones.
+
+        Other unobserved variables are summed out, and continuous ones integrated out.
+        """
+        evidence = code_evidence(self.schema, given, soft, do)
+        return assignment.most_probable(self.source, evidence, variables)
+
+    def junction_tree(self, given: Any = None, *, soft: Any = None, do: Any = None) -> JunctionTree:
+        """The tree that ``marginals`` calibrates, to be inspected."""
+        tree = JunctionTree(self.source.main, code_evidence(self.schema, given, soft, do))
+        _ = tree.cliques  # Planning now refuses a tree that is too large here, and not later.
+        return tree
+
+    def d_separated(self, x: Any, y: Any, given: Any = ()) -> bool:
+        """Whether ``given`` blocks every path between ``x`` and ``y``; each may be a list."""
+        sets = [
+            set(names_in(self.schema, names)) for names in (x, y, () if given is None else given)
+        ]
+        if shared := (sets[0] & sets[1]) | (sets[2] & (sets[0] | sets[1])):
+            raise DataError(f"x, y and given must not overlap, and they share {listing(shared)}.")
+        return bool(nx.is_d_separator(self.dag, *sets))
+
+    def markov_blanket(self, node: Label) -> list[Label]:
+        """A node's parents, children and children's other parents, in column order."""
+        dag, name = self.dag, self.schema[node].name
+        near = {other for child in (name, *dag.succ[name]) for other in (child, *dag.pred[child])}
+        return [other for other in self.schema if other in near and other != name]
+
+    def simulate(self, rows: int, seed: int | None = None, *, do: Any = None) -> pd.DataFrame:
+        """A table of independent rows, drawn parents first."""
+        require_whole("rows", rows, 0)
+        rng, forced = np.random.default_rng(seed), code_evidence(self.schema, do=do)
+        return simulation.simulate(self.source.main, rows, rng, forced).to_frame()
+
+    def write(self, path: str | os.PathLike) -> None:
+        """Write a BIF, XMLBIF, Hugin NET or GeNIe XDSL file, by the path's extension."""
+        from pgmbayes.formats.networks import write_network
+
+        write_network(self, path)
+
+    def __repr__(self) -> str:
+        families = list(self.families.values())
+        free = sum(family.free_parameters for family in families)
+        counts = {"node": len(families), "arc": self.dag.number_of_edges(), "free parameter": free}
+        head = ", ".join(f"{n:,} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items())
+        width = min(48, max(len(str(family)) for family in families[:NODES_SHOWN]))
+        lines = [f"  {family!s:<{width}}  {family.node}" for family in families[:NODES_SHOWN]]
+        more = len(families) - NODES_SHOWN
+        return "\n".join([f"Network: {head}", *lines] + [f"  and {more:,} more"] * (more > 0))

@@ -1,0 +1,83 @@
+"""The parts of a network that a question needs, as pieces that each become one factor."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from pgmbayes.data.schema import Label
+from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.graph import Graph, reachable
+
+
+@dataclass(frozen=True)
+class Piece:
+    """CPDs that make one factor over the unobserved discrete variables of ``scope``.
+
+    It is a single node, or a block: the ``hidden`` continuous nodes that touch each other, with
+    their children. Both lists have children first. Soft evidence is a piece with no members.
+    """
+
+    members: tuple[Label, ...]
+    scope: tuple[Label, ...]
+    hidden: tuple[Label, ...] = ()
+    continuous: bool = False
+
+
+def pieces_for(graph: Graph, evidence: Evidence, wanted: Iterable[Label]) -> list[Piece]:
+    """The pieces of the evidence, the ``wanted`` nodes and their ancestors.
+
+    Every other node is barren: its CPD sums to 1, whatever the rest.
+    """
+    needed = graph.ancestral([*evidence.values, *evidence.likelihoods, *wanted], evidence.cut)
+    needed -= evidence.cut
+    pieces, placed = [], set[Label]()
+    for name in sorted(needed, key=graph.rank.__getitem__):
+        if name in placed:
+            continue
+        if name in graph.sizes or name in evidence.values:
+            scope = tuple(axis for axis in graph.axes[name] if axis not in evidence.values)
+            if name in graph.sizes or not _hidden_parents(graph, evidence, name):
+                pieces.append(Piece((name,), scope, continuous=name not in graph.sizes))
+        else:
+            pieces.append(block_around(graph, evidence, [name], needed))
+            placed.update(pieces[-1].members)
+    return pieces + [Piece((), (name,)) for name in evidence.likelihoods]
+
+
+def block_around(
+    graph: Graph, evidence: Evidence, nodes: Iterable[Label], needed: Collection[Label]
+) -> Piece:
+    """The block of some continuous nodes. Of the children, it takes those that are ``needed``."""
+
+    def touching(name: Label) -> list[Label]:
+        children = () if name in evidence.values else graph.dag.succ[name]
+        return _hidden_parents(graph, evidence, name) + [c for c in children if c in needed]
+
+    members = sorted(reachable(nodes, touching), key=graph.rank.__getitem__, reverse=True)
+    axes = dict.fromkeys(axis for name in members for axis in graph.axes[name])
+    return Piece(
+        tuple(members),
+        tuple(axis for axis in axes if axis not in evidence.values),
+        tuple(name for name in members if name not in evidence.values),
+        continuous=True,
+    )
+
+
+def split_separated(
+    pieces: Sequence[Piece], scopes: Iterable[tuple[Label, ...]]
+) -> tuple[list[Piece], list[Piece]]:
+    """The pieces that unobserved variables join to ``scopes``, and those that only scale them."""
+    neighbours = defaultdict[Label, list[Label]](list)
+    for piece in pieces:
+        for name in piece.scope[1:]:
+            neighbours[name].append(piece.scope[0])
+            neighbours[piece.scope[0]].append(name)
+    joined = reachable((name for scope in scopes for name in scope), neighbours.__getitem__)
+    return (
+        [piece for piece in pieces if not joined.isdisjoint(piece.scope)],
+        [piece for piece in pieces if joined.isdisjoint(piece.scope)],
+    )
+
+
+def _hidden_parents(graph: Graph, evidence: Evidence, name: Label) -> list[Label]:
+    return [p for p in graph.parents[name] if p not in graph.sizes and p not in evidence.values]

@@ -1,0 +1,146 @@
+"""Questions in codes, and their answers as arrays with a last axis of draws."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.errors import ImpossibleEvidence
+from pgmbayes.inference.budget import chunk, require_room
+from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.factors import block_of, factor_of, known_parents, picker
+from pgmbayes.inference.graph import Graph
+from pgmbayes.inference.logs import normalised
+from pgmbayes.inference.parameters import Parameters
+from pgmbayes.inference.plan import TREE, Engine, Plan, Scope, joined, plan_for, working_cells
+from pgmbayes.inference.predictive import Predictive, student
+from pgmbayes.inference.pruning import Piece, block_around
+
+PHRASES_SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """The joint distribution of each group of unobserved variables, given one row of evidence.
+
+    A group is discrete, except that its last variable may be continuous. With ``whole``, the
+    separated nodes are kept, so that ``solve`` gives all of ``P(evidence)``.
+    """
+
+    graph: Graph
+    evidence: Evidence
+    groups: tuple[Scope, ...]
+    engine: Engine = TREE
+    whole: bool = False
+
+    @cached_property
+    def blocks(self) -> dict[Label, Piece]:
+        """The block of each continuous variable that is asked about."""
+        graph, evidence = self.graph, self.evidence
+        names = [group[-1] for group in self.groups if group and group[-1] not in graph.sizes]
+        if not names:
+            return {}
+        needed = graph.ancestral(evidence.values, evidence.cut) - evidence.cut
+        return {name: block_around(graph, evidence, [name], needed) for name in names}
+
+    @cached_property
+    def plan(self) -> Plan:
+        wanted = self.groups
+        if self.blocks:
+            wanted = tuple(
+                tuple(dict.fromkeys(group[:-1] + self.blocks[group[-1]].scope))
+                if group[-1] in self.blocks
+                else group
+                for group in self.groups
+            )
+        return plan_for(self.graph, self.evidence, wanted, self.engine, whole=self.whole)
+
+    def solve(self, parameters: Parameters) -> tuple[Array, list[Array]]:
+        """The plan's share of ``ln P(evidence)`` as ``(draws,)``, and an array per group.
+
+        A discrete group's is ``(*group, draws)``. With a continuous variable it is a mixture,
+        ``(4, components, draws)``: weights, locations, scales and degrees of freedom in standard
+        units. The components run over the group's discrete variables slowest.
+        """
+        plan, width = self.plan, parameters.width
+        if width > 1:
+            for scope in plan.wanted:
+                cells = width * math.prod(self.graph.sizes[name] for name in scope)
+                require_room(cells, f"It is {width:,} draws of a table over", scope)
+        blocks = [working_cells(block, parameters) for block in self.blocks.values()]
+        parts = list(parameters.parts(chunk(plan.cells(parameters) + max(blocks, default=0))))
+        solved = [self._solve_part(part) for part in parts]
+        if width > 1:
+            solved = [[joined(parts, arrays) for arrays in zip(*solved, strict=True)]]
+        return solved[0][0], solved[0][1:]
+
+    def _solve_part(self, parameters: Parameters) -> list[Array]:
+        log_total, tables = self.plan.run(parameters, self.evidence)
+        results = [log_total[0]] + [table[..., 0, :] for table in tables]
+        for place, group in enumerate(self.groups if self.blocks else ()):
+            if group[-1] in self.blocks:
+                scope = self.plan.wanted[place]
+                results[1 + place] = self._mixture(group[-1], scope, tables[place], parameters)
+        return results
+
+    def _mixture(self, name: Label, scope: Scope, weights: Array, parameters: Parameters) -> Array:
+        """A component per configuration of ``scope`` and, in a predictive, per draw."""
+        piece, values = self.blocks[name], self.evidence.values
+        averaged = isinstance(parameters, Predictive)
+        exact = parameters.exact(name) if isinstance(parameters, Predictive) else None
+        if exact is not None and len(piece.members) == 1:
+            pick = picker(name, parameters, values, scope)
+            location, spread = student(exact, pick, known_parents(name, parameters, values))
+            dof = pick(2 * exact.alpha[..., None])
+            variance = spread / dof
+        else:
+            block = block_of(replace(piece, scope=scope), parameters, values)
+            location, loadings = block.normal({name: 1.0})
+            variance = sum((loading**2 for loading in loadings.values()), np.zeros(()))
+            dof = np.array(np.inf)
+            if averaged:
+                weights = weights * normalised(block.log_density, -1)
+        stacked = np.stack(np.broadcast_arrays(weights, location, np.sqrt(variance), dof))
+        return stacked.reshape(4, -1, 1 if averaged else stacked.shape[-1])
+
+    def require_possible(self, parameters: Parameters, log_total: Array) -> None:
+        """Refuse evidence of probability zero, also where it is separated from the question."""
+        if log_total.max() > -np.inf:
+            rest = self.plan.remainder
+            tables = (piece for piece in rest.pieces if not piece.continuous)
+            if all(factor_of(piece, parameters, self.evidence).table.all() for piece in tables):
+                return
+            if rest.run(parameters, self.evidence)[0].max() > -np.inf:
+                return
+        raise impossible(parameters, self.evidence)
+
+
+def log_evidence(parameters: Parameters, evidence: Evidence, engine: Engine = TREE) -> Array:
+    """``ln P(evidence | parameters)`` as ``(draws,)``, with densities in the user's units."""
+    question = Question(parameters.graph, evidence, (), engine, whole=True)
+    return question.solve(parameters)[0] + evidence.log_units(parameters.graph.schema)
+
+
+def impossible(parameters: Parameters, evidence: Evidence) -> ImpossibleEvidence:
+    """The error for evidence of probability zero. Of a long list it names the first at fault."""
+    schema = parameters.graph.schema
+    phrases = evidence.phrases(schema)
+    text = f"The evidence has probability zero: {sentence(phrases)}."
+    if len(phrases) > PHRASES_SHOWN:
+        names = [*evidence.values, *evidence.likelihoods]
+
+        def ruled_out(last: int) -> bool:
+            return bool(log_evidence(parameters, evidence.only(names[: last + 1])).max() == -np.inf)
+
+        first = bisect.bisect_left(range(len(names) - 1), True, key=ruled_out)
+        text += f" In column order, it becomes impossible with {phrases[first]}."
+    return ImpossibleEvidence(f"{text} Correct or leave out a part of it.")
+
+
+def sentence(phrases: Sequence[str]) -> str:
+    more = len(phrases) - PHRASES_SHOWN
+    return ", ".join(phrases[:PHRASES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,38 @@
+"""Forward simulation: each node drawn given its parents, in order."""
+
+import numpy as np
+
+from pgmbayes.data.rows import Rows, code_type
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.parameters import Parameters
+
+
+def simulate(
+    parameters: Parameters, rows: int, rng: np.random.Generator, forced: Evidence | None = None
+) -> Rows:
+    """``rows`` rows from each draw of the parameters in turn, with the ``forced`` nodes set."""
+    graph, values = parameters.graph, forced.values if forced else {}
+    draw = np.repeat(np.arange(parameters.size), rows)
+    columns: dict[Label, Array] = {}
+    for name in graph.rank:
+        family = graph.families[name]
+        cell = tuple(columns[parent.name] for parent in family.discrete)
+        if name in graph.sizes:
+            codes = np.full(len(draw), values.get(name, 0), code_type(graph.sizes[name]))
+            if name not in values:
+                below = np.cumsum(np.moveaxis(parameters.table(name), -2, 0), axis=0)
+                uniform, which = rng.random(len(draw)), draw % below.shape[-1]
+                for threshold in below[:-1] / below[-1]:
+                    codes += uniform >= threshold[*cell, which]
+            columns[name] = codes
+        elif name in values:
+            columns[name] = np.full(len(draw), values[name])
+        else:
+            coefficients, variance = parameters.regression(name)
+            cell = (*cell, draw % variance.shape[-1])
+            column = coefficients[0][cell] + rng.normal(0.0, np.sqrt(variance)[cell])
+            for slope, parent in zip(coefficients[1:], family.continuous, strict=True):
+                column += slope[cell] * columns[parent.name]
+            columns[name] = column
+    return Rows(graph.schema, {name: columns[name] for name in graph.schema})
