@@ -69,8 +69,8 @@ def query(
             f"A joint query takes discrete variables, and {continuous[0]!r} is continuous. "
             "Ask about it alone, with the others in given."
         )
-    if continuous and names[0] in evidence.values:
-        raise DataError(f"Variable {names[0]!r} is asked about and also fixed. Leave one out.")
+    if continuous:
+        evidence.require_open(names[0])
     inquiry = _Inquiry(source, evidence, (names,), engine, prob)
     return inquiry.answers(joint and not continuous)[0]
 

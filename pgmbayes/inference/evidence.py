@@ -29,6 +29,11 @@ class Evidence:
         values = {n: value for n, value in self.values.items() if n in names or n in self.cut}
         return Evidence(values, {n: v for n, v in self.likelihoods.items() if n in names}, self.cut)
 
+    def require_open(self, name: Label) -> None:
+        """Refuse a question about a variable that this evidence settles."""
+        if name in self.values:
+            raise DataError(f"Variable {name!r} is asked about and also fixed. Leave one out.")
+
     def log_units(self, schema: Schema) -> float:
         """What turns the log density of the observations from standard units into the user's."""
         seen = (schema[name] for name in self.values if name not in self.cut)

@@ -48,7 +48,7 @@ class Parameters:
         array = cpd.probabilities if isinstance(cpd, Categorical) else cpd.coefficients
         if array.ndim > len(family.shape):
             return Parameters(graph, cpds.__getitem__, len(array), SMALLEST_DRAW)
-        return Parameters(graph, partial(_indexed, cpds.__getitem__, np.newaxis))
+        return Parameters(graph, partial(indexed, cpds.__getitem__, np.newaxis))
 
     @property
     def width(self) -> int:
@@ -94,7 +94,7 @@ class Parameters:
             yield self
             return
         for start in range(0, self.size, step):
-            some = partial(_indexed, self.drawn, slice(start, start + step))
+            some = partial(indexed, self.drawn, slice(start, start + step))
             yield Parameters(self.graph, some, min(step, self.size - start), self.floor)
 
 
@@ -112,7 +112,8 @@ def linear(coefficients: Array, pick: Pick, parents: Sequence[Array]) -> Array:
     return total
 
 
-def _indexed(drawn: Callable[[Label], Cpd], which: slice | None, node: Label) -> Cpd:
+def indexed(drawn: Callable[[Label], Cpd], which: slice | None, node: Label) -> Cpd:
+    """Some of a node's draws; or, for None, a single CPD with an axis of draws put in front."""
     cpd = drawn(node)
     arrays = vars(cpd).values()
     return type(cpd)(*(a if which and len(a) == 1 else a[which] for a in arrays))

@@ -21,7 +21,7 @@ from pgmbayes.inference.graph import Graph
 from pgmbayes.inference.network import Network
 from pgmbayes.inference.parameters import SMALLEST_DRAW, Parameters
 from pgmbayes.inference.predictive import Predictive
-from pgmbayes.posterior import predictions
+from pgmbayes.posterior import decisions, predictions
 from pgmbayes.posterior.queries import evidence_for, mean_cpd
 from pgmbayes.posterior.record import Record
 
@@ -137,14 +137,78 @@ class Posterior(Displayed, ABC):
         """The lower and the upper end of each class probability's credible interval."""
         return predictions.predict_interval(self, data, prob, class_prior)
 
+    def weight_of_evidence(
+        self, row: Any, state: Any = None, against: Any = None, *, prob: float = 0.94
+    ) -> pd.DataFrame:
+        """What each attribute of one row adds to the log odds of one class against another.
+
+        ``row`` is a dict, a Series or a table of one row, read as ``predict_proba`` reads it.
+        The classes default to the two most probable. Attributes come parents first, each given
+        those before it, so the column ``weight`` sums to the row's predictive log odds.
+        """
+        return decisions.weight_of_evidence(self, row, state, against, prob)
+
+    def expected_information(
+        self,
+        variable: Label,
+        given: Any = None,
+        *,
+        candidates: Any = None,
+        soft: Any = None,
+        do: Any = None,
+        prob: float = 0.94,
+    ) -> pd.DataFrame:
+        """Which observation to make next: what each would tell about a discrete variable.
+
+        ``information`` is the mutual information given the evidence, in nats and averaged over the
+        draws. ``candidates`` default to all unobserved variables. The best comes first.
+        """
+        evidence = evidence_for(self.record, given, soft, do)
+        return decisions.expected_information(self, variable, evidence, candidates, prob)
+
+    def variance_by_cpd(
+        self,
+        variable: Label,
+        state: Any = None,
+        given: Any = None,
+        *,
+        soft: Any = None,
+        do: Any = None,
+    ) -> pd.DataFrame:
+        """Which data to collect: the variance of an answer's draws that each CPD causes.
+
+        One CPD varies at a time, with the others at their means. The answer is the probability of
+        ``state`` or, for a continuous variable, the conditional mean.
+        """
+        evidence = evidence_for(self.record, given, soft, do)
+        return decisions.variance_by_cpd(self, variable, state, evidence)
+
+    def derivatives(
+        self,
+        variable: Label,
+        state: Any,
+        given: Any = None,
+        *,
+        soft: Any = None,
+        do: Any = None,
+        prob: float = 0.94,
+    ) -> pd.DataFrame:
+        """The derivative of ``P(variable = state | evidence)`` by each parameter that can move it.
+
+        It is taken at the posterior mean, and its interval is over the draws. When a probability
+        moves, the others of its row move against it in proportion.
+        """
+        evidence = evidence_for(self.record, given, soft, do)
+        return decisions.derivatives(self, variable, state, evidence, prob)
+
     def save(self, path: str | os.PathLike, *, rows: bool = False) -> None:
         """Write one file that ``pgmbayes.load`` reads. It holds the data only with ``rows``."""
         from pgmbayes.formats.saved import save
 
         save(self, path, rows=rows)
 
-    def write_report(self, path: str | os.PathLike) -> None:
-        """Write one HTML file."""
+    def write_report(self, path: str | os.PathLike, *, check: Any = None) -> None:
+        """Write one HTML file. ``check`` is a ``CheckReport`` that has been made already."""
         from pgmbayes.report.document import write_report
 
-        write_report(self, path)
+        write_report(self, path, check=check)

@@ -1,0 +1,102 @@
+"""How a probability moves with each parameter, from two calibrations.
+
+By Fisher's identity, ``d ln P(e) / d theta = E[d ln p(x) / d theta | e]``. So the derivative of
+``P(q | e)`` is ``P(q | e)`` times that expected score given ``q, e``, less the one given ``e``.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pgmbayes.cpds.units import Units
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.inference.blocks import Block
+from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.factors import block_of, equation_of
+from pgmbayes.inference.parameters import Parameters
+from pgmbayes.inference.plan import plan_for
+from pgmbayes.inference.pruning import Piece
+from pgmbayes.inference.question import Question
+
+
+def derivatives(
+    parameters: Parameters, evidence: Evidence, target: Label, code: int
+) -> dict[Label, Array]:
+    """For each node that can matter, ``(parameters, draws)`` in the user's units.
+
+    A table's cells come in C order. When one moves, the others of its row move against it in
+    proportion, so that the row still sums to 1. A regression has its coefficients in C order, then
+    its variances.
+    """
+    graph = parameters.graph
+    state = (np.arange(graph.sizes[target]) == code)[:, None]
+    weights = evidence.likelihoods.get(target, np.ones(state.shape))
+    without, within = (
+        replace(evidence, likelihoods={**evidence.likelihoods, target: likelihood})
+        for likelihood in (weights, weights * state)
+    )
+    pieces = [p for p in plan_for(graph, without, ((target,),)).pieces if p.members]
+    groups = ((target,), *(piece.scope for piece in pieces))
+    answer, *before = Question(graph, without, groups).solve(parameters)[1]
+    after = Question(graph, within, groups).solve(parameters)[1][1:]
+    found = {}
+    for piece, given_query, given_evidence in zip(pieces, after, before, strict=True):
+        change = (answer[code] * (given_query - given_evidence))[..., None, :]
+        if not piece.continuous:
+            found[piece.members[0]] = _of_table(piece, change, parameters, evidence)
+            continue
+        block = block_of(piece, parameters, evidence.values)
+        for name in piece.members:
+            found[name] = _of_regression(name, piece, block, change, parameters, evidence)
+    return {name: found[name] for name in graph.families if name in found}
+
+
+def _of_table(piece: Piece, change: Array, parameters: Parameters, evidence: Evidence) -> Array:
+    name = piece.members[0]
+    table = np.maximum(parameters.table(name), parameters.floor)
+    counts = _by_cell(name, piece, change, parameters, evidence)
+    # Summing the other cells, and not subtracting from 1, keeps the digits of a dominant one.
+    others = 1 - np.eye(table.shape[-2])
+    rest = np.maximum(others @ table, parameters.floor)
+    return (counts / table - others @ counts / rest).reshape(-1, counts.shape[-1])
+
+
+def _of_regression(
+    name: Label,
+    piece: Piece,
+    block: Block,
+    change: Array,
+    parameters: Parameters,
+    evidence: Evidence,
+) -> Array:
+    """For the residual ``z`` in sds, the scores are ``z x / sd`` and ``(z^2 - 1) / (2 var)``."""
+    family, variance = parameters.graph.families[name], parameters.regression(name)[1]
+    equation = equation_of(name, parameters, evidence.values, piece.scope)
+    mean, loadings = block.normal(equation.terms)
+    z = mean - equation.constant
+    products = [z]
+    for parent in family.continuous:
+        if parent.name in evidence.values:
+            products.append(z * evidence.values[parent.name])
+        else:
+            centre, theirs = block.normal({parent.name: 1.0})
+            products.append(z * centre + sum(loadings[x] * theirs[x] for x in theirs))
+    products.append(z * z + sum(loading**2 for loading in loadings.values()) - 1)
+    *linear, square = (_by_cell(name, piece, change * p, parameters, evidence) for p in products)
+    units = Units(family)
+    slopes = np.einsum("i...d,ij->...jd", linear / np.sqrt(variance), units.inverse / units.scale)
+    spreads = square / (2 * variance * units.scale**2)
+    return np.vstack([array.reshape(-1, array.shape[-1]) for array in (slopes, spreads)])
+
+
+def _by_cell(
+    name: Label, piece: Piece, array: Array, parameters: Parameters, evidence: Evidence
+) -> Array:
+    """An array over ``(*scope, 1, draws)``, summed into the cells of one member's CPD."""
+    graph, scope = parameters.graph, piece.scope
+    axes = graph.axes[name]
+    kept = [scope.index(axis) for axis in axes if axis in scope]
+    summed = np.einsum(array[..., 0, :], range(len(scope) + 1), [*kept, len(scope)])
+    cells = np.zeros((*(graph.sizes[axis] for axis in axes), summed.shape[-1]))
+    cells[tuple(evidence.values.get(axis, slice(None)) for axis in axes)] = summed
+    return cells

@@ -1,0 +1,153 @@
+"""Exact inference beside pyAgrum's LazyPropagation and pgmpy's VariableElimination.
+
+Run as ``python -m tests.benchmarks.inference [--no-pgmpy] [NETWORK ...]``.
+"""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+import pyagrum as gum
+
+import pgmbayes as pb
+from tests.benchmarks.peers import best_time, heading, public_data, row
+
+NETWORKS = "alarm insurance hailfinder hepar2 win95pts andes pigs water pathfinder mildew diabetes"
+CASES = 5
+PGMPY_SECONDS = 2
+
+
+def read(name):
+    return pb.read_network(next((public_data() / "networks").glob(f"{name}.bif*")))
+
+
+def to_agrum(network):
+    """The same float64 numbers, so that answers can be compared closely."""
+    net = gum.BayesNet()
+    for variable in network.schema.discrete:
+        net.add(gum.LabelizedVariable(variable.name, "", list(variable.states)))
+    for name, family in network.families.items():
+        for parent in reversed(family.parents):
+            net.addArc(parent.name, name)
+        net.cpt(name).fillWith(np.ravel(network.cpd(name)).tolist())
+    return net
+
+
+def to_pgmpy(network):
+    from pgmpy.factors.discrete import TabularCPD
+    from pgmpy.inference import VariableElimination
+    from pgmpy.models import DiscreteBayesianNetwork
+
+    model = DiscreteBayesianNetwork(network.dag.edges)
+    model.add_nodes_from(network.schema)
+    for name, family in network.families.items():
+        table = np.asarray(network.cpd(name)).reshape(-1, len(family.node)).T
+        states = {v.name: list(v.states) for v in (family.node, *family.parents)}
+        parents = [parent.name for parent in family.parents]
+        model.add_cpds(TabularCPD(name, len(table), table, parents, family.configurations, states))
+    return VariableElimination(model)
+
+
+def evidence_sets(network):
+    """For each of some sets of a tenth of the nodes, two simulated observations of them."""
+    rng, rows = np.random.default_rng(0), network.simulate(2 * CASES, seed=0).astype(object)
+    for case in range(CASES):
+        names = list(rng.choice(rows.columns, round(rows.shape[1] / 10), replace=False))
+        yield [rows.loc[2 * case + again, names].to_dict() for again in (0, 1)]
+
+
+def ours(network, given):
+    return {name: a[a.states[0]] for name, a in network.marginals(given).items()}
+
+
+def agrum(engine, names, given):
+    engine.setEvidence(given)
+    engine.makeInference()
+    return {name: engine.posterior(name) for name in names if name not in given}
+
+
+def pgmpy_seconds(network, given):
+    engine, start = to_pgmpy(network), time.perf_counter()
+    for name in set(network.schema) - set(given):
+        engine.query([name], given, show_progress=False)
+        if time.perf_counter() - start > PGMPY_SECONDS:
+            return f"> {1000 * PGMPY_SECONDS:,}"
+    return milliseconds(time.perf_counter() - start)
+
+
+def all_marginals(network):
+    """Seconds, as ours and theirs by: cold, warm with other nodes observed, warm with the same."""
+    net, names = to_agrum(network), list(network.schema)
+    cases, engine = list(evidence_sets(network)), gum.LazyPropagation(net)
+    fresh = partial(pb.Network, network.schema, network.families, network.cpds)
+    cold = [
+        best_time(lambda: ours(fresh(), cases[0][0]))[0],
+        best_time(lambda: agrum(gum.LazyPropagation(net), names, cases[0][0]))[0],
+    ]
+    ours(network, cases[0][0])
+    agrum(engine, names, cases[0][0])
+    warm = np.zeros((2, 2))
+    for case in cases[1:]:
+        for again, given in enumerate(case):
+            mine, answers = best_time(partial(ours, network, given), 1)
+            theirs, tensors = best_time(partial(agrum, engine, names, given), 1)
+            assert all(abs(p - tensors[name][0]) < 1e-9 for name, p in answers.items())
+            warm[again] += mine, theirs
+    return np.array([cold, *warm / (CASES - 1)])
+
+
+def over_draws():
+    """One query with its interval, against pyAgrum refilled with each draw of the tables."""
+    network = read("alarm")
+    posterior = pb.fit(network.simulate(2000, seed=0), network.dag).conjugate(4000)
+    given, target = {"HRBP": "HIGH", "BP": "LOW", "SAO2": "LOW", "EXPCO2": "LOW"}, "LVFAILURE"
+    net = to_agrum(posterior.mean())
+    needed = posterior.batch.graph.ancestral([target, *given])
+    tables = {
+        name: posterior.drawn(name).probabilities.reshape(4000, -1).tolist() for name in needed
+    }
+
+    def loop():
+        found = []
+        for draw in range(4000):
+            for name, table in tables.items():
+                net.cpt(name).fillWith(table[draw])
+            engine = gum.LazyPropagation(net)
+            engine.addTarget(target)
+            engine.setEvidence(given)
+            found.append(engine.posterior(target).tolist())
+        return found
+
+    def query():
+        answer = posterior.query(target, given)
+        return answer.table, answer.draws
+
+    cold, warm, (theirs, found) = best_time(query, 1)[0], best_time(query, 5)[0], best_time(loop, 1)
+    np.testing.assert_allclose(query()[1], found, atol=1e-9)
+    heading("4,000 draws on alarm", "pgmbayes, ms", "pyAgrum, ms", "Times as fast")
+    for label, seconds in (("cold", cold), ("warm", warm)):
+        row(label, milliseconds(seconds), milliseconds(theirs), f"{theirs / seconds:.0f}")
+
+
+def milliseconds(seconds):
+    return f"{1000 * seconds:.2f}" if seconds < 0.01 else f"{1000 * seconds:,.0f}"
+
+
+def main(arguments):
+    names = [word for word in arguments if not word.startswith("--")] or NETWORKS.split()
+    heading("Network", "Cold", "Warm, other nodes", "Warm, same nodes", "pgmpy")
+    ratios = []
+    for name in names:
+        network = read(name)
+        times, given = all_marginals(network), next(evidence_sets(network))[0]
+        slowest = "" if "--no-pgmpy" in arguments else pgmpy_seconds(network, given)
+        row(name, *(" / ".join(map(milliseconds, pair)) for pair in times), slowest)
+        ratios.append(times[:, 1] / times[:, 0])
+    row("Times as fast, geometric mean", *np.exp(np.log(ratios).mean(axis=0)).round(1), "")
+    row("Times as fast, at worst", *np.min(ratios, axis=0).round(1), "")
+    over_draws()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
