@@ -27,7 +27,7 @@ from pgmbayes.posterior.labels import Names, names
 from pgmbayes.posterior.record import Record
 from pgmbayes.sampling.gaps import Observed, observed_data
 from pgmbayes.sampling.operator import LogDensity
-from pgmbayes.sampling.packed.circuit import log_likelihood
+from pgmbayes.sampling.packed.circuit import Circuit
 from pgmbayes.sampling.packed.layout import Layout
 from pgmbayes.sampling.packed.unrolling import unroll
 
@@ -152,6 +152,6 @@ def _incomplete_rows(record: Record, observed: Observed, tensors: dict[Label, di
         for name, own in used.items()
         for f in [record.families[name]]
     }
-    circuit = unroll(layout, places, observed.gaps)
+    unroll(layout, places, observed.gaps)
     theta = pt.concatenate([tensor.ravel() for own in used.values() for tensor in own.values()])
-    return LogDensity(partial(log_likelihood, circuit, layout.places))(theta)[0]
+    return LogDensity(Circuit(layout))(theta)[0]

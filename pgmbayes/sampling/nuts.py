@@ -1,14 +1,22 @@
-"""NUTS on the packed density, run by nutpie, PyMC's fast sampler."""
+"""NUTS on the packed density, run by nutpie, PyMC's fast sampler.
+
+nutpie calls a compiled PyMC model through two C functions and a pointer to its data. Here the
+same two functions serve every network, and the pointer is to the packed buffer. nutpie's public
+route, through Python functions, holds the interpreter's lock and takes several times as long.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import nutpie
-from nutpie.compiled_pyfunc import from_pyfunc
+from numba import carray, cfunc, types
+from nutpie.compile_pymc import CompiledPyMCModel
 
 from pgmbayes.data.schema import Array
 from pgmbayes.posterior.inference_data import groups_of
 from pgmbayes.sampling.options import Run
+from pgmbayes.sampling.packed.density import evaluate
 from pgmbayes.sampling.packed.packing import Packed
 
 STATISTICS = {
@@ -22,8 +30,10 @@ STATISTICS = {
 }
 """nutpie's names for the statistics that are kept, and ArviZ's."""
 
-THREADS_PAY = 400
-"""With fewer numbers in ``theta``, chains spend longer waiting for the interpreter than they save."""
+NOT_FINITE = 3
+"""The status that makes nutpie count a divergence and go on."""
+
+_SIZE, _VECTOR = types.uint64, types.CPointer(types.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,25 +44,52 @@ class Chains:
     stats: dict[str, Array]
 
 
+@cfunc(types.int64(_SIZE, _VECTOR, _VECTOR, _VECTOR, types.voidptr), cache=True)
+def _log_density(size: int, z: Any, gradient: Any, density: Any, model: Any) -> int:
+    buffer = carray(model, carray(model, 1, np.int64)[0], np.uint8)
+    density[0], found, _ = evaluate(buffer, carray(z, size))
+    total = density[0]
+    for i in range(len(found)):
+        gradient[i] = found[i]
+        total += found[i]
+    return 0 if np.isfinite(total) else NOT_FINITE
+
+
+@cfunc(types.int64(_SIZE, _SIZE, _VECTOR, _VECTOR, types.voidptr), cache=True)
+def _parameters(size: int, parameters: int, z: Any, theta: Any, model: Any) -> int:
+    buffer = carray(model, carray(model, 1, np.int64)[0], np.uint8)
+    found = evaluate(buffer, carray(z, size))[2]
+    for i in range(parameters):
+        theta[i] = found[i]
+    return 0
+
+
+def _compiled(packed: Packed) -> CompiledPyMCModel:
+    shape = (packed.parameters,)
+    given = {
+        "compiled_logp_func": _log_density,
+        "compiled_expand_func": _parameters,
+        "initial_point_func": lambda seed: np.random.default_rng(seed).uniform(-2, 2, packed.size),
+        "user_data": packed.buffer,
+        "n_expanded": packed.parameters,
+        "shape_info": (["theta"], None, [shape]),
+        "dims": {},
+        "_n_dim": packed.size,
+        "_shapes": {"theta": shape},
+        "_coords": {},
+    }
+    # The other fields serve only to swap a PyMC model's data, and differ between versions.
+    return CompiledPyMCModel(**dict.fromkeys(CompiledPyMCModel.__dataclass_fields__) | given)
+
+
 def run_nutpie(packed: Packed, run: Run) -> Chains:
     """Chains run in threads, and each has its own random stream, so ``cores`` changes no draw."""
-    evaluate, size, parameters = packed.evaluate, packed.size, packed.parameters
-    work = len(evaluate(np.zeros(size))[2])
-    model = from_pyfunc(
-        size,
-        lambda: lambda z: evaluate(z)[:2],
-        lambda *_: lambda z: {"theta": evaluate(z)[2][:parameters]},
-        [np.dtype(float)],
-        [(parameters,)],
-        ["theta"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
-    )
     trace = nutpie.sample(
-        model,
+        _compiled(packed),
         draws=run.draws,
         tune=run.tune,
         chains=run.chains,
-        cores=run.cores or (None if work >= THREADS_PAY else 1),
+        cores=run.cores,
         seed=run.seed + 1,
         save_warmup=False,
         progress_bar=run.progressbar,
@@ -60,10 +97,8 @@ def run_nutpie(packed: Packed, run: Run) -> Chains:
         maxdepth=run.max_treedepth,
     )
     groups = groups_of(trace)
-    theta = groups["posterior"]["theta"].values
+    theta, stats = groups["posterior"]["theta"].values, groups["sample_stats"]
     # nutpie answers Ctrl-C by returning what it has, with the unfinished chains padded.
     if theta.shape[:2] != (run.chains, run.draws) or np.isnan(theta[:, -1]).any():
         raise KeyboardInterrupt
-    return Chains(
-        theta, {new: groups["sample_stats"][old].values for old, new in STATISTICS.items()}
-    )
+    return Chains(theta, {ours: stats[theirs].values for theirs, ours in STATISTICS.items()})

@@ -38,7 +38,7 @@ def run_pymc(packed: Packed, run: Run) -> Chains:
     z = groups["posterior"]["z"].values
     if z.shape[:2] != (run.chains, run.draws):
         raise KeyboardInterrupt
-    theta = np.apply_along_axis(lambda v: packed.evaluate(v.copy())[2][: packed.parameters], -1, z)
+    theta = np.apply_along_axis(lambda v: packed.evaluate(v)[2], -1, z)
     return Chains(
         theta, {name: groups["sample_stats"][name].values for name in STATISTICS.values()}
     )

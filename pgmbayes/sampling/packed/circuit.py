@@ -1,13 +1,13 @@
 """The likelihood of rows with empty cells: variable elimination, unrolled into sums of products."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from pgmbayes.data.schema import Array
-from pgmbayes.sampling.packed.integrals import integrate, integrate_backward
+from pgmbayes.sampling.packed.integrals import INTEGRAL, SLOT, integrate, integrate_backward
+from pgmbayes.sampling.packed.layout import Layout
 
 SUM = np.dtype(
     [(name, np.int64) for name in ("place", "terms", "factors", "inputs", "shares")]
@@ -18,21 +18,16 @@ entries. It adds ``weight`` times itself to the log likelihood. ``inputs`` and `
 where its factors' places and its terms' shares start, in two flat arrays."""
 
 
-class Circuit(NamedTuple):
-    """Integrals and sums fill places of ``theta`` past the parameters, each from earlier places."""
-
-    integrals: Array
-    slots: Array
-    sums: Array
-    inputs: Array
-
-
 @njit(cache=True, error_model="numpy")
-def observe(circuit: Circuit, theta: Array, by_theta: Array) -> float:
-    """Return the rows' log likelihood, and add its gradient."""
-    sums, inputs, local = circuit.sums, circuit.inputs, np.empty(len(circuit.slots))
-    shares, total = np.empty(sums[-1].shares + sums[-1].terms), 0.0
-    integrate(circuit.integrals, circuit.slots, theta, local)
+def observe(
+    integrals: Array, slots: Array, sums: Array, inputs: Array, theta: Array, by_theta: Array
+) -> float:
+    """Return the rows' log likelihood, and add its gradient.
+
+    Integrals and sums fill places of ``theta`` past the parameters, each from earlier places.
+    """
+    local, shares, total = np.empty(len(slots)), np.empty(sums[-1].shares + sums[-1].terms), 0.0
+    integrate(integrals, slots, theta, local)
     for node in sums:
         at, peak, mass = node.inputs, -math.inf, 0.0
         for term in range(node.shares, node.shares + node.terms):
@@ -54,12 +49,20 @@ def observe(circuit: Circuit, theta: Array, by_theta: Array) -> float:
             for _ in range(node.factors):
                 by_theta[inputs[at]] += by_sum * shares[term]
                 at += 1
-    integrate_backward(circuit.integrals, circuit.slots, local, by_theta)
+    integrate_backward(integrals, slots, local, by_theta)
     return total
 
 
-def log_likelihood(circuit: Circuit, places: int, parameters: Array) -> tuple[float, Array]:
-    """The rows' log likelihood and its gradient, at the leading entries of ``theta``."""
-    by_theta = np.zeros(places)
-    total = observe(circuit, np.pad(parameters, (0, places - len(parameters))), by_theta)
-    return total, by_theta[: len(parameters)]
+class Circuit:
+    """The circuit of a layout on its own, as a function of the leading entries of ``theta``."""
+
+    def __init__(self, layout: Layout) -> None:
+        kinds = {"integrals": INTEGRAL, "slots": SLOT, "sums": SUM, "inputs": np.int64}
+        self.arrays = [layout.array(name, kind) for name, kind in kinds.items()]
+        self.places = layout.places
+
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        """The log likelihood and its gradient."""
+        theta = np.pad(parameters, (0, self.places - len(parameters)))
+        by_theta = np.zeros(self.places)
+        return observe(*self.arrays, theta, by_theta), by_theta[: len(parameters)]

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
+
+import numpy as np
 
 from pgmbayes.cpds.dirichlet import Dirichlet
 from pgmbayes.cpds.hierarchical import HierarchicalDirichlet
@@ -11,16 +12,11 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.posterior.record import Record
 from pgmbayes.sampling.gaps import Observed
-from pgmbayes.sampling.packed.density import Pools, evaluate
+from pgmbayes.sampling.packed.density import evaluate, to_buffer
 from pgmbayes.sampling.packed.gaussians import pack_gaussian
 from pgmbayes.sampling.packed.layout import Layout
-from pgmbayes.sampling.packed.pooled_rows import POOLED_ROW
-from pgmbayes.sampling.packed.pools import FUNNEL, NORMAL, URN
-from pgmbayes.sampling.packed.regressions import GROUP
-from pgmbayes.sampling.packed.sticks import CELL
 from pgmbayes.sampling.packed.tables import pack_pooled_table, pack_table
 from pgmbayes.sampling.packed.unrolling import unroll
-from pgmbayes.sampling.packed.warps import WARP
 
 LEAST_SHAPE = 0.02
 """An Inverse-Gamma with a smaller shape passes the largest float more than once in a million."""
@@ -28,16 +24,21 @@ LEAST_SHAPE = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """``evaluate(z)`` gives the log density, its gradient and ``theta``, for ``size`` numbers.
+    """A density over ``size`` numbers.
 
     The first ``parameters`` entries of ``theta`` are the model's, and ``places`` says where each
     node's are, by kind. A pooled table whose rows were integrated out has no ``log_p``.
     """
 
-    evaluate: partial[tuple[float, Array, Array]]
+    buffer: Array
     size: int
     parameters: int
     places: Mapping[Label, Mapping[str, Array]]
+
+    def evaluate(self, z: Array) -> tuple[float, Array, Array]:
+        """The log density less a constant, its gradient, and the parameters."""
+        total, gradient, theta = evaluate(self.buffer, np.array(z, float))
+        return total, gradient, theta[: self.parameters]
 
 
 def pack(record: Record, observed: Observed) -> Packed:
@@ -49,13 +50,8 @@ def pack(record: Record, observed: Observed) -> Packed:
         for name, prior in record.priors.items()
     }
     parameters = layout.places
-    circuit = unroll(layout, places, observed.gaps) if observed.gaps else None
-    kinds = {"funnels": FUNNEL, "normals": NORMAL, "urns": URN, "rows": POOLED_ROW, "counts": float}
-    pools = Pools(*map(layout.array, kinds, kinds.values())) if layout.length("normals") else None
-    kinds = {"warps": WARP, "cells": CELL, "groups": GROUP, "axes": float}
-    arrays = map(layout.array, kinds, kinds.values())
-    density = partial(evaluate, *arrays, pools, circuit, layout.places)
-    return Packed(density, layout.length("warps"), parameters, places)
+    unroll(layout, places, observed.gaps)
+    return Packed(to_buffer(layout), layout.length("warps"), parameters, places)
 
 
 def _require_finite_variances(record: Record, observed: Observed) -> None:

@@ -10,7 +10,7 @@ from pgmbayes.data.schema import Array, Continuous, Discrete, Label
 from pgmbayes.errors import TooLarge, listing
 from pgmbayes.inference.triangulation import triangulate
 from pgmbayes.sampling.gaps import Gap, linked
-from pgmbayes.sampling.packed.circuit import SUM, Circuit
+from pgmbayes.sampling.packed.circuit import SUM
 from pgmbayes.sampling.packed.integrals import INTEGRAL, SLOT
 from pgmbayes.sampling.packed.layout import Layout, records
 
@@ -28,16 +28,14 @@ class _Factor:
     places: Array
 
 
-def unroll(layout: Layout, places: Places, gaps: Sequence[Gap]) -> Circuit:
-    """The circuit whose value is the log likelihood of the gaps' rows."""
+def unroll(layout: Layout, places: Places, gaps: Sequence[Gap]) -> None:
+    """Add the circuit whose value is the log likelihood of the gaps' rows."""
     for gap in gaps:
         gaussian = [family for family in gap.families if isinstance(family.node, Continuous)]
         numbers = [name for name in gap.hidden if isinstance(gap.rows.schema[name], Continuous)]
         factors = [_table(places, gap, f) for f in gap.families if isinstance(f.node, Discrete)]
         factors += [_block(layout, places, gap, *block) for block in linked(gaussian, numbers)]
         _eliminate(layout, gap, factors)
-    kinds = {"integrals": INTEGRAL, "slots": SLOT, "sums": SUM, "inputs": np.int64}
-    return Circuit(*(layout.array(name, kind) for name, kind in kinds.items()))
 
 
 def _codes(gap: Gap, variables: Sequence[Discrete], scope: tuple[Label, ...]) -> tuple[Array, ...]:
