@@ -1,0 +1,1 @@
+"""The layout of a saved model, as docs/saved-models.md states it."""

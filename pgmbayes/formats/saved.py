@@ -1,0 +1,100 @@
+"""Models and posteriors in one versioned file, without pickle."""
+
+import os
+import zipfile
+import zlib
+from typing import Any, TypeAlias
+
+from pgmbayes.data.schema import Discrete
+from pgmbayes.errors import DataError, PgmBayesError, TooLarge
+from pgmbayes.formats.pgmb.archive import Document, NewerFormat, read_archive, write_archive
+from pgmbayes.formats.pgmb.record import decode_record, encode_record, require_shape
+from pgmbayes.model import Model
+from pgmbayes.posterior.average import ForestAverage
+from pgmbayes.posterior.conjugate import ConjugatePosterior
+from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.posterior.record import Record
+from pgmbayes.posterior.sampled import SampledPosterior
+
+Saved: TypeAlias = Model | Posterior | ForestAverage
+
+_DAMAGE = (
+    *(OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError),
+    *(AssertionError, AttributeError, LookupError, TypeError, ValueError),
+)
+"""What a broken zip raises, and what a document with the wrong contents does."""
+
+
+def save(result: Saved, path: str | os.PathLike[str], *, rows: bool = False) -> None:
+    """Write a model or a posterior. With ``rows``, the data's rows go into the file too."""
+    if rows and result.record.rows is None:
+        raise DataError(
+            "This model keeps no rows to save: it was streamed, or loaded from a file without "
+            "them. Leave out rows=True."
+        )
+    record = encode_record(result.record, result.record.rows if rows else None)
+    write_archive(_encode_result(result) | record, path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The model or posterior that ``save`` wrote. Nothing in the file is run as code."""
+    try:
+        document = read_archive(path)
+        return _decode_result(document, decode_record(document))
+    except (NewerFormat, TooLarge):
+        raise
+    except FileNotFoundError:
+        raise DataError(f"There is no file {path}. Check the name and the folder.") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}. Name a .pgmb file.") from error
+    except _DAMAGE as error:
+        raise DataError(
+            f"{path} is damaged, or is not a saved pgmbayes model ({error}). "
+            "Restore it from a copy, or fit the model again."
+        ) from error
+
+
+def _encode_result(result: Saved) -> Document:
+    if isinstance(result, Model):
+        return {"kind": "model"}
+    if isinstance(result, ConjugatePosterior):
+        return {"kind": "closed-form", "draws": result.draws, "seed": result.seed}
+    if isinstance(result, SampledPosterior):
+        return {
+            "kind": "sampled",
+            "values": [dict(result.values[name]) for name in result.record.schema],
+            "sample_stats": dict(result.stats),
+            "settings": dict(result.settings),
+        }
+    if isinstance(result, ForestAverage):
+        return {
+            "kind": "average",
+            "forests": result.forests,
+            "draws": result.draws,
+            "seed": result.seed,
+        }
+    raise PgmBayesError(
+        f"A {type(result).__name__} cannot be saved. Save the model that it came from."
+    )
+
+
+def _decode_result(document: Document, record: Record) -> Saved:
+    match document["kind"]:
+        case "model":
+            return Model(record)
+        case "closed-form":
+            return ConjugatePosterior(record, document["draws"], document["seed"])
+        case "sampled":
+            return _decode_sampled(document, record)
+        case "average":
+            return ForestAverage(record, document["forests"], document["draws"], document["seed"])
+    raise ValueError(f"it holds the unknown kind {document['kind']!r}")
+
+
+def _decode_sampled(document: Document, record: Record) -> SampledPosterior:
+    values = dict(zip(record.schema, document["values"], strict=True))
+    sampled = SampledPosterior(record, values, document["sample_stats"], document["settings"])
+    for name, family in record.families.items():
+        drawn = values[name]["log_p" if isinstance(family.node, Discrete) else "coef"]
+        require_shape(drawn, (*sampled.shape, *family.shape))
+    return sampled
