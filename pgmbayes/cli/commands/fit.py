@@ -1,0 +1,86 @@
+"""From a table to a checked posterior."""
+
+from argparse import Namespace
+from typing import Any
+
+from pgmbayes.cli import documents, job, values
+from pgmbayes.cli.opening import opened
+from pgmbayes.cli.output import as_json, progress
+from pgmbayes.cpds.prior import Prior
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.inference.network import Network
+from pgmbayes.model import Model, fit, learn
+
+_COLUMNS = ("target", "discrete", "continuous", "ignore", "empty_as_state", "weights")
+_SEARCH = (
+    "method",
+    "score",
+    "root",
+    "require",
+    "forbid",
+    "max_parents",
+    "start",
+    "l1",
+    "threshold",
+)
+_NUTS = ("chains", "tune", "target_accept", "missing")
+
+
+def run(options: Namespace) -> int:
+    _require_apart(options, "closed_form", _NUTS)
+    _require_apart(options, "dag", _SEARCH)
+    model = _model(options)
+    folder = job.made_folder(options.out)
+    if not options.json:
+        print(model, flush=True)
+    draws = values.given(options, "draws", "seed", *_NUTS)
+    if options.closed_form:
+        posterior, report = model.conjugate(**draws), None
+    else:
+        posterior, report = job.sampled_and_checked(model, **draws)
+    files = job.written(posterior, folder, options.rows, not options.no_report)
+    if options.json:
+        check = None if report is None else documents.of_check(report)
+        run = {"seed": posterior.seed, "check": check, "files": files}
+        print(as_json(documents.of_structure(model) | run))
+    elif report is not None:
+        print(f"\n{report}")
+        progress(f"To repeat this run, pass --seed {posterior.seed}.")
+    return job.status(report)
+
+
+def _require_apart(options: Namespace, flag: str, others: tuple[str, ...]) -> None:
+    if getattr(options, flag) and (used := values.given(options, *others)):
+        first, second = (f"--{name.replace('_', '-')}" for name in (flag, next(iter(used))))
+        raise PgmBayesError(f"{second} would have no effect with {first}. Leave one of them out.")
+
+
+def _model(options: Namespace) -> Model:
+    keywords: dict[str, Any] = {
+        **values.given(options, *_COLUMNS),
+        "prior": _prior(options),
+        "levels": values.levels(options.levels, options.text),
+        "bins": values.bins(options.bins),
+        "empty": values.marks(options.empty),
+        "reading": values.reading(options),
+    }
+    progress(f"Learning from {options.table}.")
+    if options.dag:
+        return fit(options.table, _graph(options.dag), **keywords)
+    search = values.given(options, *_SEARCH)
+    if options.start:
+        search["start"] = _graph(options.start)
+    return learn(options.table, **search, **keywords)
+
+
+def _graph(path: str) -> Any:
+    found = opened(path)
+    return found.dag if isinstance(found, Network) else found.record.dag
+
+
+def _prior(options: Namespace) -> Prior:
+    keywords = values.given(options, "alpha", "equivalent_sample_size", "pooling")
+    if options.continuous_prior:
+        keywords["continuous"] = values.node_prior(options.continuous_prior)
+    pairs = (values.pair("--prior", text, "'sex=Dirichlet(2)'") for text in options.prior)
+    return Prior(nodes={name: values.node_prior(text) for name, text in pairs}, **keywords)

@@ -1,0 +1,75 @@
+"""Class probabilities for each row of a table, a chunk at a time."""
+
+import io
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+import pandas as pd
+
+from pgmbayes.atomic import replacing
+from pgmbayes.cli import values
+from pgmbayes.cli.evidence import state_named
+from pgmbayes.cli.opening import answering
+from pgmbayes.cli.output import as_csv, as_json, progress
+from pgmbayes.data.files import stream
+from pgmbayes.data.marks import require_columns
+from pgmbayes.data.reading.options import Options
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.inference.network import Network
+
+
+def run(options: Namespace) -> int:
+    posterior = answering(options.model)
+    if isinstance(posterior, Network) or posterior.target is None:
+        raise PgmBayesError(
+            f"{options.model} has no class to predict. Fit a model with --target, adding --dag to "
+            "keep these arcs, or ask about one case with the query command."
+        )
+    frames = (_predicted(posterior, rows, options) for rows in _chunks(options))
+    if options.out:
+        with replacing(options.out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            _write(frames, file, options.json)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        _write(frames, sys.stdout, options.json)
+    return 0
+
+
+def _chunks(options: Namespace) -> Iterator[pd.DataFrame]:
+    empty = values.marks(options.empty)
+    reading = Options(empty=empty, keep_blank_rows=True, **values.reading(options))
+    for rows, done in stream(options.table, reading):
+        yield rows
+        if done < 1:
+            progress(f"Predicted {done:.0%} of the rows.")
+
+
+def _predicted(posterior: Any, rows: pd.DataFrame, options: Namespace) -> pd.DataFrame:
+    """The kept columns, a probability per class, any intervals, and the most probable class."""
+    require_columns("keep", options.keep, rows.columns)
+    classes = posterior.schema[posterior.target]
+    pairs = (values.pair("--class-prior", text, "ill=0.01") for text in options.class_prior)
+    shares = {state_named(classes, c): values.number("--class-prior", s) for c, s in pairs} or None
+    probabilities = posterior.predict_proba(rows, class_prior=shares)
+    parts = [rows[options.keep], probabilities]
+    if options.intervals:
+        lower, upper = posterior.predict_interval(rows, options.prob, class_prior=shares)
+        parts += [lower.add_suffix("_lower"), upper.add_suffix("_upper")]
+    parts.append(probabilities.idxmax(axis="columns").rename("predicted").to_frame())
+    table = pd.concat([part.rename(columns=str) for part in parts], axis="columns")
+    if clashes := [name for name in options.keep if list(table.columns).count(name) > 1]:
+        raise PgmBayesError(
+            f"The output already has a column {clashes[0]!r}, so it cannot be kept."
+        )
+    return table
+
+
+def _write(frames: Iterable[pd.DataFrame], file: TextIO, json: bool) -> None:
+    if json:
+        print(as_json(pd.concat(frames)), file=file)
+        return
+    for place, frame in enumerate(frames):
+        file.write(as_csv(frame, header=place == 0))

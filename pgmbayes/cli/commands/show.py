@@ -1,0 +1,39 @@
+"""What a saved model or a network file holds."""
+
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+
+from pgmbayes.cli import documents
+from pgmbayes.cli.opening import opened
+from pgmbayes.cli.output import as_json, progress
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.inference.network import Network
+from pgmbayes.model import Model
+from pgmbayes.posterior.posterior import Posterior
+
+
+def run(options: Namespace) -> int:
+    found = opened(options.model, options.encoding)
+    structure = found if isinstance(found, Network | Model) else Model(found.record)
+    document, texts = documents.of_structure(structure), [str(structure)]
+    if options.parameters:
+        table: pd.DataFrame = _posterior(found, "--parameters").summary()
+        document["parameters"] = documents.with_index(table)
+        texts.append(table.to_string(float_format="{:.4g}".format))
+    elif found is not structure:
+        texts.append(str(found))
+    if options.report:
+        _posterior(found, "--report").write_report(options.report)
+        progress(f"Wrote {options.report}.")
+    print(as_json(document) if options.json else "\n\n".join(texts))
+    return 0
+
+
+def _posterior(found: Any, flag: str) -> Posterior:
+    if isinstance(found, Model):
+        return found.conjugate()
+    if not isinstance(found, Posterior):
+        raise PgmBayesError(f"{flag} needs a model of one structure, fitted to a table.")
+    return found

@@ -1,0 +1,62 @@
+"""The library's advice, which is written for Python, in the words of the command line."""
+
+import ast
+import re
+import shlex
+from typing import Any
+
+KEYWORDS = (
+    *("empty", "encoding", "separator", "decimal", "sheet", "header", "text"),
+    *("target", "discrete", "continuous", "ignore", "empty_as_state", "levels", "bins", "weights"),
+    *("method", "score", "root", "require", "forbid", "max_parents", "start", "l1", "threshold"),
+    *("alpha", "equivalent_sample_size", "pooling", "class_prior", "prob", "soft", "do", "given"),
+    *("draws", "chains", "seed", "tune", "target_accept", "missing", "rows", "keep"),
+)
+"""Those that have a flag of the same name."""
+
+_PHRASES = {
+    "header=False": "--no-header",
+    "[float('inf'), float('-inf')]": "['inf', '-inf']",
+    "Use model.sample(), or": "Leave out --closed-form, or use",
+    "use empty_as_state": "use --empty-as-state",
+}
+
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_VALUE = (
+    rf"{_STRING}|\{{(?:{_STRING}|[^'\"{{}}])*\}}|\[(?:{_STRING}|[^'\"\[\]])*\]|True|-?\d+(?:\.\d+)?"
+)
+# Quoted text is matched first, so that a user's own "bins=3" is left alone.
+_ADVICE = re.compile(
+    rf"(?<![\w=])(?:{_STRING})|(?<![\w(/-])({'|'.join(KEYWORDS)})=(?:({_VALUE})|(?=[\s,.;:]|$))"
+)
+
+
+def in_flags(message: str) -> str:
+    """``empty={'age': ['unknown']}`` becomes ``--empty age=unknown``, and so on."""
+    for phrase, replacement in _PHRASES.items():
+        message = message.replace(phrase, replacement)
+    return _ADVICE.sub(_as_flag, message)
+
+
+def _as_flag(found: re.Match[str]) -> str:
+    keyword, literal = found.groups()
+    if keyword is None:
+        return found[0]
+    try:
+        values = _values(ast.literal_eval(literal or "True"), keyword)
+    except (ValueError, SyntaxError):
+        values = []
+    return " ".join([f"--{keyword.replace('_', '-')}", *map(shlex.quote, values)])
+
+
+def _values(value: Any, keyword: str) -> list[str]:
+    if value is True:
+        return []
+    if isinstance(value, dict):
+        listed = {name: _values(each, keyword) for name, each in value.items()}
+        if keyword == "empty":
+            return [f"{name}={mark}" for name, marks in listed.items() for mark in marks]
+        return [f"{name}={','.join(values)}" for name, values in listed.items()]
+    if isinstance(value, list | tuple):
+        return [text for each in value for text in _values(each, keyword)]
+    return [str(value)]

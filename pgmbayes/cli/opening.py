@@ -1,0 +1,23 @@
+"""The file that a command is about: a saved model or a network."""
+
+from pathlib import Path
+from typing import Any
+
+from pgmbayes.formats.networks import is_network_file, read_network
+from pgmbayes.formats.saved import load
+from pgmbayes.model import Model
+
+MODEL_FILE = "model.pgmb"
+
+
+def opened(path: str, encoding: str | None = None) -> Any:
+    """A network, a model or a posterior. The folder that ``fit`` wrote stands for its model."""
+    if is_network_file(path):
+        return read_network(path, encoding=encoding)
+    return load(Path(path, MODEL_FILE) if Path(path).is_dir() else path)
+
+
+def answering(path: str, encoding: str | None = None) -> Any:
+    """The same, with a model's closed-form posterior in place of the model."""
+    found = opened(path, encoding)
+    return found.conjugate() if isinstance(found, Model) else found
