@@ -47,8 +47,9 @@ def names(record: Record) -> Names:
     """The names of a network's variables and dimensions."""
     used: set[str] = set()
     stems = {name: _unused(_safe(name), used) for name in record.families}
-    taken = {"chain", "draw", "sample", "__sample__"}
-    taken |= {f"{kind}_{stem}" for stem in stems.values() for kind in ("p", "coef", "sigma2")}
+    taken = {"chain", "draw", "sample", "__sample__", "incomplete_rows"}
+    kinds = ("p", "coef", "sigma2", "shared", "concentration", "tau", "likelihood")
+    taken |= {f"{kind}_{stem}" for stem in stems.values() for kind in kinds}
     axis = {v.name: _unused(stems[v.name], taken) for v in record.schema.discrete}
     coords = {axis[v.name]: _coordinates(v.states) for v in record.schema.discrete}
     dims = {}
