@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def _with_numpy(
     size, states = len(counts), int(starts[-1])
     codes = np.stack(columns)
     places = np.where(codes == EMPTY, states, codes + starts[:-1, None]).astype(np.int32)
-    for i, (start, stop) in enumerate(zip(starts[:-1], starts[1:], strict=True)):
+    for i, (start, stop) in enumerate(pairwise(starts)):
         shape = (size, stop - start + 1, states + 1)
         cells = (classes.astype(np.intp) * shape[1] + codes[i] + 1) * shape[2] + places[i:]
         repeated = None if weights is None else np.tile(weights, len(cells))

@@ -115,7 +115,7 @@ class Schema(Mapping[Label, Variable]):
         return self.variables[self.positions[name]]
 
     def get(self, name: Label, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self.variables[self.positions[name]] if name in self else default
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, Hashable) and name in self.positions

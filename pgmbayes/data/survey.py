@@ -199,7 +199,8 @@ def _numbers(name: Label, values: Array, weights: Array | None, options: ColumnO
     rows = float(len(values) if weights is None else weights.sum())
     mean = float(np.average(values, weights=weights)) if rows else 0.0
     deviations = values - mean
-    scatter = deviations @ (deviations if weights is None else weights * deviations)
+    with np.errstate(over="ignore"):  # the schema refuses such a column by name
+        scatter = deviations @ (deviations if weights is None else weights * deviations)
     whole = all((part == np.round(part)).all() for part in (values[:_SAMPLE], values))
     found = pd.unique(values) if whole else None
     return Numbers(

@@ -59,7 +59,7 @@ class Model(Displayed):
 
     @property
     def arcs(self) -> pd.DataFrame:
-        """Why each arc between attributes is there: ``gain = rows * (cmi - threshold)``, in nats."""
+        """Why each arc between attributes is there: ``gain = rows * (cmi - threshold)`` nats."""
         record = self.record
         score = self._search.score
         return arc_table(record.families, record.statistics, record.target, score, record.prior)
@@ -116,8 +116,7 @@ class Model(Displayed):
         tally += dataset.total(partial(Tally.of, families=old.families, target=old.target))
         pairs = old.pairs and old.pairs + dataset.total(partial(Pairs.of, target=old.target))
         rows = None if old.rows is None or dataset.rows is None else old.rows + dataset.rows
-        counted = {"statistics": tally.statistics, "baselines": tally.baselines, "size": tally.size}
-        return Model(replace(old, pairs=pairs, rows=rows, **counted))  # type: ignore[arg-type]
+        return Model(replace(old, pairs=pairs, rows=rows, **vars(tally)))
 
     def mle(self) -> Network:
         """The maximum-likelihood network. Its CPDs mark the configurations that no row has."""

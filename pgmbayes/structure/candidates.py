@@ -102,7 +102,7 @@ class Candidates:
         )
 
     def determine_child(self) -> Array:
-        """The parents that the child is a function of, in rows enough for that to be no accident."""
+        """The parents that the child is a function of, in too many rows for an accident."""
         if isinstance(self.statistics, Counts):
             table, alone = self.statistics.table.sum(axis=0), self.baseline.table.sum(axis=0)
             varies = np.count_nonzero(alone, axis=-1) > 1

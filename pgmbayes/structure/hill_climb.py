@@ -23,7 +23,7 @@ def hill_climb(
 ) -> Parents:
     """Take the best move, even downhill, but never back to a DAG on the tabu list.
 
-    That list holds every DAG visited. The result is the best of them, so no single move improves it.
+    That list holds every DAG visited. The result is the best of them, a local optimum.
     """
     variables = scores.rows.schema.variables
     limit = len(variables) if max_parents is None else max_parents
