@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
+from scipy.integrate import cumulative_trapezoid, trapezoid
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
@@ -25,14 +25,20 @@ class Variances:
     grid: Array
     cumulative: Array
 
+    def mean(self) -> Array:
+        return trapezoid(np.exp(self.grid), self.cumulative, axis=0)
+
+    def std(self) -> Array:
+        return np.sqrt(trapezoid((np.exp(self.grid) - self.mean()) ** 2, self.cumulative, axis=0))
+
     def cdf(self, x: Array) -> Array:
         """At ``(values, groups)``."""
         return np.column_stack(list(map(np.interp, np.log(x).T, self.grid.T, self.cumulative.T)))
 
-    def ppf(self, shares: Array) -> Array:
-        """At ``(values, 1)``."""
+    def ppf(self, shares: Array | float) -> Array:
+        """At one share, or at ``(values, 1)``."""
         pairs = zip(self.cumulative.T, self.grid.T, strict=True)
-        return np.exp(np.column_stack([np.interp(shares[:, 0], *pair) for pair in pairs]))
+        return np.exp(np.hstack([np.interp(shares, *pair) for pair in pairs]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +48,19 @@ class Coefficients:
     means: Array
     sds: Array
 
+    def mean(self) -> Array:
+        return self.means.mean(axis=1)
+
+    def std(self) -> Array:
+        return np.sqrt(self.means.var(axis=1) + (self.sds**2).mean(axis=1))
+
     def cdf(self, x: Array) -> Array:
         """At ``(values, parameters)``."""
         return np.column_stack(list(map(_mixture_cdf, x.T, self.means, self.sds)))
 
-    def ppf(self, shares: Array) -> Array:
-        """At ``(values, 1)``."""
-        pairs = list(zip(self.means, self.sds, strict=True))
-        return np.array([[_mixture_ppf(share, *pair) for pair in pairs] for share in shares[:, 0]])
+    def ppf(self, shares: Array | float) -> Array:
+        """At one share, or at ``(values, 1)``."""
+        return np.vectorize(_mixture_ppf, signature="(),(n),(n)->()")(shares, self.means, self.sds)
 
 
 def semi_conjugate_marginals(
@@ -74,7 +85,7 @@ def _log_variance_cdf(axes: PrincipalAxes, alpha: Array, beta: Array) -> tuple[A
     steps = np.sinh(np.linspace(-5.5, 5.5, POINTS))[:, None]
     around = np.log(axes.likeliest_variance(alpha, beta)) + width * steps
     between = np.linspace(low - 5 * width, high + 5 * width, POINTS)
-    grid = np.sort(np.concatenate([around, between]), axis=0).clip(-300, 600)
+    grid = np.sort(np.concatenate([around, between]), axis=0).clip(-300, 300)
     density = axes.log_posterior(grid, alpha, beta)
     cumulative = cumulative_trapezoid(np.exp(density - density.max(0)), grid, axis=0, initial=0)
     return grid, cumulative / cumulative[-1]

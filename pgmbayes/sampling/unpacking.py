@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
+from pgmbayes.cpds.hierarchical import log_dirichlet
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.posterior.draws import Values
 from pgmbayes.posterior.record import Record
@@ -52,8 +52,5 @@ def _pooled_table(counts: Any, own: Values, rng: np.random.Generator) -> Values:
     if log_p is None:
         rows = tuple(range(2, counts.table.ndim + 1))
         alpha = np.expand_dims(concentration[..., None] * shared, rows) + counts.table
-        # A Gamma(a) variate underflows for small a, but the log of Gamma(a + 1) U^(1/a) does not.
-        logs = np.log(rng.standard_gamma(alpha + 1))
-        logs -= rng.standard_exponential(alpha.shape) / np.maximum(alpha, 1e-300)
-        log_p = log_softmax(logs, axis=-1)
+        log_p = log_dirichlet(alpha, rng)
     return {"log_p": log_p, "shared": shared, "concentration": concentration}

@@ -18,8 +18,8 @@ from pgmbayes.sampling.packed.layout import Layout
 from pgmbayes.sampling.packed.tables import pack_pooled_table, pack_table
 from pgmbayes.sampling.packed.unrolling import unroll
 
-LEAST_SHAPE = 0.02
-"""An Inverse-Gamma with a smaller shape passes the largest float more than once in a million."""
+LEAST_SHAPE = 0.05
+"""An Inverse-Gamma with a smaller shape gives variances whose squares overflow."""
 
 
 @dataclass(frozen=True, eq=False)
