@@ -18,7 +18,7 @@ _PHRASES = {
     "header=False": "--no-header",
     "[float('inf'), float('-inf')]": "['inf', '-inf']",
     "Use model.sample(), or": "Leave out --closed-form, or use",
-    "use empty_as_state": "use --empty-as-state",
+    "in ignore or continuous": "after --ignore or --continuous",
 }
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -27,7 +27,8 @@ _VALUE = (
 )
 # Quoted text is matched first, so that a user's own "bins=3" is left alone.
 _ADVICE = re.compile(
-    rf"(?<![\w=])(?:{_STRING})|(?<![\w(/-])({'|'.join(KEYWORDS)})=(?:({_VALUE})|(?=[\s,.;:]|$))"
+    rf"(?<![\w=])(?:{_STRING})|(?<![\w(/-])({'|'.join(KEYWORDS)})"
+    rf"(?:=({_VALUE})|=(?=[\s,.;:]|$)|(?=[\s,.]))"
 )
 
 
@@ -40,7 +41,8 @@ def in_flags(message: str) -> str:
 
 def _as_flag(found: re.Match[str]) -> str:
     keyword, literal = found.groups()
-    if keyword is None:
+    # Without "=", only an underscore tells a keyword from a plain word.
+    if keyword is None or not re.search("[=_]", found[0]):
         return found[0]
     try:
         values = _values(ast.literal_eval(literal or "True"), keyword)
@@ -59,4 +61,4 @@ def _values(value: Any, keyword: str) -> list[str]:
         return [f"{name}={','.join(values)}" for name, values in listed.items()]
     if isinstance(value, list | tuple):
         return [text for each in value for text in _values(each, keyword)]
-    return [str(value)]
+    return ["..." if value is ... else str(value)]

@@ -165,6 +165,7 @@ def test_predict_keeps_every_row_in_its_place():
     for row, given in enumerate([GIVEN, {}, {"bill_length_mm": 39.5}]):
         found = table.loc[row, ["Adelie", "Adelie_lower", "Adelie_upper"]].to_numpy(float)
         np.testing.assert_allclose(found, posterior.query("species", given).table.loc["Adelie"])
+    assert "no column 'bill_depth_mm'" in run("predict exact new.csv").err
     shifted = result("predict exact new.csv --class-prior Adelie=0.1 Chinstrap=0.1 Gentoo=0.8")
     assert shifted[1]["Gentoo"] == pytest.approx(0.8)
 
@@ -207,6 +208,7 @@ def test_show_and_convert():
         ("query exact species --soft sex=male", "a likelihood per state"),
         ("query penguins.csv species", "not a saved pgmbayes model"),
         ("predict exact penguins.csv --keep nothing", "--keep names 'nothing'"),
+        ("predict exact stray.csv", "none of the model's columns"),
         ("check exact", "nothing to check"),
         ("convert exact out.bif", "with --bins"),
     ],

@@ -15,6 +15,10 @@ from pgmbayes.cli.parser import build_parser
         ("Pass header=False, or else header=1.", "Pass --no-header, or else --header 1."),
         ("Pass bins={'a]b': 5} or decimal=','.", "Pass --bins 'a]b=5' or --decimal ,."),
         ('Use missing="marginalize" or rows=True.', "Use --missing marginalize or --rows."),
+        (
+            "class_prior needs rows, or levels={'a': [..., 1]}.",
+            "--class-prior needs rows, or --levels a=...,1.",
+        ),
         ("The file's 'bins=3' has the row text=a.", "The file's 'bins=3' has the row text=a."),
     ],
 )

@@ -16,7 +16,7 @@ from pgmbayes.cli.output import as_csv, as_json, progress
 from pgmbayes.data.files import stream
 from pgmbayes.data.marks import require_columns
 from pgmbayes.data.reading.options import Options
-from pgmbayes.errors import PgmBayesError
+from pgmbayes.errors import DataError, PgmBayesError, listing, warn
 from pgmbayes.inference.network import Network
 
 
@@ -27,7 +27,8 @@ def run(options: Namespace) -> int:
             f"{options.model} has no class to predict. Fit a model with --target, adding --dag to "
             "keep these arcs, or ask about one case with the query command."
         )
-    frames = (_predicted(posterior, rows, options) for rows in _chunks(options))
+    attributes = [str(name) for name in posterior.schema if name != posterior.target]
+    frames = (_predicted(posterior, rows, options) for rows in _chunks(options, attributes))
     if options.out:
         with replacing(options.out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             _write(frames, file, options.json)
@@ -38,13 +39,27 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _chunks(options: Namespace) -> Iterator[pd.DataFrame]:
+def _chunks(options: Namespace, attributes: list[str]) -> Iterator[pd.DataFrame]:
     empty = values.marks(options.empty)
     reading = Options(empty=empty, keep_blank_rows=True, **values.reading(options))
-    for rows, done in stream(options.table, reading):
+    for place, (rows, done) in enumerate(stream(options.table, reading)):
+        if place == 0:
+            _require_attributes(options.table, list(rows.columns), attributes)
         yield rows
         if done < 1:
             progress(f"Predicted {done:.0%} of the rows.")
+
+
+def _require_attributes(table: str, columns: list[str], attributes: list[str]) -> None:
+    """A misspelled header would otherwise pass for a column of empty cells."""
+    absent = [name for name in attributes if name not in columns]
+    if absent and absent == attributes:
+        raise DataError(
+            f"{table} has none of the model's columns, {listing(attributes)}. "
+            f"Its own are {listing(columns)}: rename them, or name another table."
+        )
+    if absent:
+        warn(f"{table} has no column {listing(absent)}, so those cells count as empty.")
 
 
 def _predicted(posterior: Any, rows: pd.DataFrame, options: Namespace) -> pd.DataFrame:
