@@ -1,6 +1,8 @@
 from .checks.calibration import calibrate as calibrate
 from .checks.comparison import compare as compare
+from .checks.pointwise import with_log_likelihood as with_log_likelihood
 from .checks.predictive import predictive_check as predictive_check
+from .checks.sensitivity import prior_sensitivity as prior_sensitivity
 from .checks.verdict import CheckReport as CheckReport
 from .checks.verdict import check as check
 from .classifier import ABNClassifier as ABNClassifier

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln, log_softmax
 
 from pgmbayes.cpds.categorical import Categorical
 from pgmbayes.cpds.hyperparameters import brief, positive, spread
@@ -43,15 +43,9 @@ class Dirichlet:
         return Categorical(self.alpha / self.alpha.sum(axis=-1, keepdims=True))
 
     def draw(self, draws: int, rng: np.random.Generator) -> Categorical:
-        """Tables with a leading axis of draws.
-
-        A Gamma(a) variate underflows for small ``a``, so its log is drawn instead, as that of
-        ``Gamma(a + 1) U^(1/a)``.
-        """
-        shape = (draws, *self.alpha.shape)
-        logs = np.log(rng.standard_gamma(self.alpha + 1, shape))
-        logs -= rng.standard_exponential(shape) / self.alpha
-        return Categorical(softmax(logs, axis=-1))
+        """Tables with a leading axis of draws."""
+        alpha = np.broadcast_to(self.alpha, (draws, *self.alpha.shape))
+        return Categorical(np.exp(log_dirichlet(alpha, rng)))
 
     def log_marginal_likelihood(self, counts: Counts) -> Array:
         """``ln B(alpha + counts) - ln B(alpha)`` per configuration of the parents."""
@@ -64,3 +58,13 @@ class Dirichlet:
 
     def __repr__(self) -> str:
         return f"Dirichlet(alpha={brief(self.alpha, core=1)})"
+
+
+def log_dirichlet(alpha: Array, rng: np.random.Generator) -> Array:
+    """The logs of one Dirichlet draw for each row of ``alpha``, however small its entries.
+
+    A Gamma(a) variate underflows for small ``a``, but the log of ``Gamma(a + 1) U^(1/a)`` does not.
+    """
+    logs = np.log(rng.standard_gamma(alpha + 1))
+    logs -= rng.standard_exponential(alpha.shape) / np.maximum(alpha, 1e-300)
+    return np.asarray(log_softmax(logs, axis=-1))

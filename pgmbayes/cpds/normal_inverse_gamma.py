@@ -102,7 +102,7 @@ class NormalInverseGamma:
     def draw(self, draws: int, rng: np.random.Generator) -> LinearGaussian:
         """Regressions with a leading axis of draws."""
         variance = self.beta / rng.standard_gamma(self.alpha, (draws, *self.alpha.shape))
-        root = np.linalg.inv(np.linalg.cholesky(self.kappa)).mT
+        root = covariance_root(self.kappa)
         noise = np.einsum(
             "...ij,d...j->d...i", root, rng.standard_normal((draws, *self.mean.shape))
         )
@@ -123,3 +123,8 @@ class NormalInverseGamma:
             f"kappa={brief(self.kappa, core=2)}, "
             f"alpha={brief(self.alpha)}, beta={brief(self.beta)})"
         )
+
+
+def covariance_root(precision: Array) -> Array:
+    """``R`` with ``R R'`` the inverse of ``precision``."""
+    return np.linalg.inv(np.linalg.cholesky(precision)).mT

@@ -1,5 +1,6 @@
 """The prior of a whole network, and how it becomes numbers for each family."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -111,7 +112,7 @@ def unpooled(prior: Prior, family: Family) -> Any:
     if family.name in prior.nodes:
         return prior.nodes[family.name].resolved(family)
     if isinstance(family.node, Discrete):
-        return Dirichlet(pseudo_count(prior, np.prod(family.shape))).resolved(family)
+        return Dirichlet(pseudo_count(prior, math.prod(family.shape))).resolved(family)
     parents = [Continuous(p.name) if isinstance(p, Continuous) else p for p in family.parents]
     return prior.continuous.resolved(Family(Continuous(family.name), tuple(parents)))
 

@@ -69,14 +69,14 @@ def numbers(name: Label, column: pd.Series) -> Array:
     return result
 
 
-def stray_words(name: Label, words: list[Label], rows: float) -> DataError:
+def stray_words(name: Label, words: list[Label], rows: float | np.integer) -> DataError:
     return DataError(
         f"Column {name!r} holds numbers, except {listing(words, most=5)} in {count_rows(rows)}. "
         f"Pass empty={{{name!r}: {words[:5]!r}}}, or discrete=[{name!r}]."
     )
 
 
-def count_rows(rows: float) -> str:
+def count_rows(rows: float | np.integer) -> str:
     return "1 row" if rows == 1 else f"{rows:,.0f} rows"
 
 

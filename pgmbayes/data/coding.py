@@ -9,6 +9,7 @@ import pandas as pd
 
 from pgmbayes.data.cells import distinct, frequencies, numbers, spelling
 from pgmbayes.data.frames import as_frame
+from pgmbayes.data.marks import blank_marks
 from pgmbayes.data.rows import Rows, code_type
 from pgmbayes.data.schema import EMPTY, Array, Continuous, Discrete, Label, Schema, Variable
 from pgmbayes.errors import DataError, listing, warn
@@ -20,7 +21,7 @@ def code_table(
     data: Any, schema: Schema, *, weights: Label | None = None, skip: Collection[Label] = ()
 ) -> Rows:
     """Rows to predict or score. Absent and skipped columns, and unseen states, become empty."""
-    frame = as_frame(data)
+    frame = without_marks(as_frame(data), schema)
     wanted = [name for name in schema if name not in skip]
     if wanted and len(frame.columns) and all(_find(frame, n, schema) is None for n in wanted):
         warn(
@@ -31,6 +32,12 @@ def code_table(
     if unseen:
         warn(f"These values were not seen in training, and count as empty: {_described(unseen)}.")
     return rows
+
+
+def without_marks(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """The frame with the cells empty that hold one of the schema's marks."""
+    marks = {name: own for name, own in schema.marks.items() if name in frame.columns}
+    return blank_marks(frame, marks) if marks else frame
 
 
 def code_training(
@@ -45,6 +52,7 @@ def code_training(
         raise DataError(
             f"The rows lack the column {listing(absent)}. Add it; its cells may be empty."
         )
+    frame = without_marks(frame, schema)
     rows, unseen = encode(frame, schema, weights)
     if unseen and target not in unseen:
         counted = rows.frequencies > 0
@@ -107,7 +115,7 @@ def _coded(variable: Discrete, column: pd.Series) -> tuple[Array, list[Label]]:
     if not variable.empty_as_state and lookup == list(range(len(values))):
         return codes.astype(code_type(len(variable)), copy=False), []
     unknown = [i for i, position in enumerate(lookup) if position == EMPTY]
-    present = np.intersect1d(unknown, codes).astype(int) if unknown else []
+    present: list[int] = np.intersect1d(unknown, codes).tolist() if unknown else []
     table = np.array([*lookup, _empty_code(variable)], code_type(len(variable)))
     return table[codes], [values[i] for i in present]
 

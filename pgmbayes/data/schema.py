@@ -89,10 +89,15 @@ Variable: TypeAlias = Discrete | Continuous
 
 @dataclass(frozen=True, repr=False)
 class Schema(Mapping[Label, Variable]):
-    """The variables by name, in column order, and why other columns were left out."""
+    """The variables by name, in column order.
+
+    ``left_out`` says why other columns are not among them. ``marks`` holds, by column, the
+    caller's marks for an empty cell, which apply to later rows as they did to the first.
+    """
 
     variables: tuple[Variable, ...]
     left_out: tuple[tuple[Label, str], ...] = field(default=(), compare=False)
+    marks: Mapping[Label, tuple[Label, ...]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def positions(self) -> Mapping[Label, int]:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from pgmbayes.data import files
+from pgmbayes.data.cells import plain
 from pgmbayes.data.coding import code_training
 from pgmbayes.data.distributed import is_dask, reduce_partitions
 from pgmbayes.data.frames import as_frame, is_path
-from pgmbayes.data.marks import blank_marks
+from pgmbayes.data.marks import blank_marks, marks_for
 from pgmbayes.data.options import ColumnOptions
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Label, Schema
@@ -85,7 +86,7 @@ Source = InMemory | Streamed | Distributed
 
 
 def open_source(
-    data: Any, empty: Any, stream: bool | None, reading: Mapping[str, Any] | None
+    data: Any, empty: Any = (), stream: bool | None = None, reading: Mapping[str, Any] | None = None
 ) -> Source:
     """A source for the caller's data. ``reading`` holds further options of ``read_table``."""
     reading = reading or {}
@@ -116,12 +117,13 @@ class Dataset:
     weights: Label | None
 
     @classmethod
-    def surveyed(cls, source: Source, options: ColumnOptions) -> "Dataset":
-        """Read a source once, to decide its schema."""
+    def surveyed(cls, source: Source, options: ColumnOptions, empty: Any) -> "Dataset":
+        """Read a source once, to decide its schema. ``empty`` is what it was opened with."""
         names = options.used(source.columns)
         found = source.total(partial(survey, names=names, options=options), "Finding states")
         schema = infer_schema(found, names, options, declared=not isinstance(source, Streamed))
-        return cls(source, schema, options.target, options.weights)
+        marks = {name: tuple(map(plain, own)) for name in schema if (own := marks_for(empty, name))}
+        return cls(source, replace(schema, marks=marks), options.target, options.weights)
 
     @cached_property
     def rows(self) -> Rows | None:

@@ -85,7 +85,7 @@ def learn(
     options = ColumnOptions.of(
         target, discrete, continuous, ignore, empty_as_state, levels, bins, weights
     )
-    dataset = Dataset.surveyed(open_source(data, empty, stream, reading), options)
+    dataset = Dataset.surveyed(open_source(data, empty, stream, reading), options, empty)
     prior = _checked(prior, dataset)
     search.require_feasible(dataset.schema, target)
     if method == "naive":
@@ -138,7 +138,7 @@ def fit(
     options = ColumnOptions.of(
         target, discrete, continuous, ignore, empty_as_state, levels, bins, weights, tuple(graph)
     )
-    dataset = Dataset.surveyed(open_source(data, empty, stream, reading), options)
+    dataset = Dataset.surveyed(open_source(data, empty, stream, reading), options, empty)
     return _model(dataset, parents_of(arcs), _checked(prior, dataset), None)
 
 

@@ -106,10 +106,10 @@ class Model(Displayed):
         record = replace(self.record, pairs=self._pairs("Averaging over forests", data), rows=None)
         return ForestAverage.drawn(record, forests, draws, seed)
 
-    def update(self, data: Any, *, empty: Any = ()) -> "Model":
+    def update(self, data: Any) -> "Model":
         """The model with more rows. Structure, states, cuts and the resolved prior stay."""
         old = self.record
-        source = open_source(data, empty, None, None)
+        source = open_source(data)
         weights = old.weights if old.weights in source.columns else None
         dataset = Dataset(source, old.schema, old.target, weights)
         tally = Tally(old.statistics, old.baselines, old.size)
@@ -189,7 +189,7 @@ class Model(Displayed):
         count = partial(Pairs.of, target=record.target)
         if data is None:
             return count(record.rows_for(purpose).with_class(record.target))
-        source = open_source(data, (), None, None)
+        source = open_source(data)
         return Dataset(source, record.schema, record.target, record.weights).total(count)
 
     def __repr__(self) -> str:

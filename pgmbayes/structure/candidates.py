@@ -83,7 +83,7 @@ class Candidates:
     def log_bayes_factor(self, prior: Prior) -> Array:
         """What each parent adds to the log marginal likelihood, for a child with no own prior."""
         alone: Any
-        joined: list[Any]
+        joined: Any
         if isinstance(self.child, Discrete):
             cells = len(self.statistics.count) * len(self.child)
             alone = Dirichlet(pseudo_count(prior, cells))

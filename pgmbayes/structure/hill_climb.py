@@ -11,7 +11,7 @@ from pgmbayes.errors import StructureError, require_whole
 from pgmbayes.structure.local_scores import LocalScores
 from pgmbayes.structure.search import Arc, Parents, Search, arc_matrix, parents_in, parents_of
 
-PATIENCE = 30
+PATIENCE = 100
 """The search ends after so many moves without a new best score."""
 
 TOLERANCE = 1e-6

@@ -120,7 +120,7 @@ def parents_of(arcs: Iterable[Arc]) -> Parents:
 def parents_in(matrix: Array, variables: Sequence[Variable]) -> Parents:
     """The parents that a boolean matrix, parents by children, gives each variable."""
     return {
-        child.name: tuple(variables[i].name for i in np.flatnonzero(column))
+        child.name: tuple(variables[i].name for i in np.flatnonzero(column).tolist())
         for child, column in zip(variables, matrix.T, strict=True)
     }
 

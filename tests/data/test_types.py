@@ -235,3 +235,13 @@ def test_limits_are_refused_at_once():
         pb.learn(frame, "c")
     with pytest.raises(pb.TooLarge, match="most states are 'x'"):
         pb.learn(frame[frame["x"] < "z7"], "c")
+
+
+def test_marks_for_an_empty_cell_hold_for_later_rows(tmp_path):
+    frame = generated(0, (2, 0), empty=0.1)
+    marked = frame.fillna({"x0": "refused", "x1": -9})
+    pb.learn(marked, "c", empty={"x0": "refused", "x1": [-9]}).save(tmp_path / "model.pgmb")
+    model, clean = pb.load(tmp_path / "model.pgmb"), pb.learn(frame, "c")
+    assert_same_model(model.update(marked), clean.update(frame))
+    expected = clean.conjugate().predict_proba(frame)
+    pd.testing.assert_frame_equal(model.conjugate().predict_proba(marked), expected)

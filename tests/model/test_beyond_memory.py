@@ -53,7 +53,7 @@ def test_chunks_give_the_model_of_the_whole_table(monkeypatch, table, options):
     whole = pb.learn(table, "c", **options)
     source = Streamed(lambda: ((part, 0.5) for part in chunked(table)))
     surveyed = Dataset.surveyed
-    monkeypatch.setattr(Dataset, "surveyed", lambda _, given: surveyed(source, given))
+    monkeypatch.setattr(Dataset, "surveyed", lambda _, *given: surveyed(source, *given))
     assert_same_model(pb.learn(table, "c", **options), whole)
 
 
