@@ -100,9 +100,13 @@ def restricted(
     seen = [place for place, axis in enumerate(axes) if axis not in scope]
     kept = [axes.index(axis) for axis in scope if axis in axes]
     shape = [array.shape[axes.index(axis)] if axis in axes else 1 for axis in scope]
-    codes = [values[axes[place]] for place in seen]
-    picked = array.transpose(*kept, *seen, -1)[..., *codes, :]
-    return picked.reshape(*shape, -1, array.shape[-1])
+    codes, draws = [values[axes[place]] for place in seen], array.shape[-1]
+    array = array.transpose(*kept, *seen, -1)
+    if codes and isinstance(codes[0], np.ndarray) and draws < len(codes[0]):
+        # For many rows, one flat index is several times as fast as an index per axis.
+        cell = np.ravel_multi_index(codes, array.shape[len(kept) : -1], mode="clip")
+        return array.reshape(*shape, -1, draws).take(cell, axis=-2, mode="clip")
+    return array[..., *codes, :].reshape(*shape, -1, draws)
 
 
 def _column(value: Any) -> Array:
