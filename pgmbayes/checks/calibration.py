@@ -1,4 +1,4 @@
-"""Simulation-based calibration: a truth drawn from the prior has a uniform rank in its posterior."""
+"""Simulation-based calibration: a truth from the prior has a uniform rank in its posterior."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -6,21 +6,19 @@ skewed the parameter is: their mean must be 1/2, and their mean squared distance
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, betaln
 
 from pgmbayes.checks.findings import Findings, judged, rows_of, standard_score
-from pgmbayes.checks.references import References, constant_nodes
+from pgmbayes.checks.references import POOLED, References, constant_nodes
+from pgmbayes.checks.shares import conditional_shares, table_shares
 from pgmbayes.cpds.dirichlet import Dirichlet
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import listing
 from pgmbayes.posterior.diagnostics import effective_size
-from pgmbayes.posterior.draws import by_parameter, logits, parameter_block, slices
+from pgmbayes.posterior.draws import by_parameter, parameter_block, slices
+from pgmbayes.posterior.labels import family_labels
 from pgmbayes.posterior.sampled import SampledPosterior
 
 QUARTILES = np.array([0.25, 0.5, 0.75])
-
-CENSORED = 1e-14
-"""Where some probabilities were rounded to 0, all below this are known only to be so small."""
 
 
 def check_closed_form(sampled: SampledPosterior, exact: References) -> Findings:
@@ -31,31 +29,13 @@ def check_closed_form(sampled: SampledPosterior, exact: References) -> Findings:
         f"Closed form: not run for {listing(names)}, as {reason}."
         for reason, names in exact.lacking.items()
     ]
-    return Findings(judged([row for n in nodes for row in _compared(sampled, exact, n)]), skipped)
-
-
-def beta_cdf(odds: Array, a: Array, b: Array) -> Array:
-    """The Beta(a, b) CDF at logits, always from the nearer end, which rounding has not touched."""
-    upper = odds > 0
-    log_x = -np.logaddexp(0, np.abs(odds))
-    near, far = np.where(upper, b, a), np.where(upper, a, b)
-    tail = betainc(near, far, np.exp(log_x))
-    if (tiny := log_x < -600).any():
-        near, far = near[tiny], far[tiny]
-        tail[tiny] = np.exp(near * log_x[tiny] - np.log(near) - betaln(near, far))
-    return np.where(upper, 1 - tail, tail)
-
-
-def table_shares(log_p: Array, alpha: Array) -> Array:
-    """Each cell's exact CDF at its draws, for ``alpha`` that broadcasts against ``log_p``."""
-    odds, rest = logits(log_p), alpha @ (1 - np.eye(alpha.shape[-1]))
-    if not np.isinf(log_p).any():
-        return beta_cdf(odds, alpha, rest)
-    bound, noise = -np.log(CENSORED), np.random.default_rng(0).random(odds.shape)
-    shares = beta_cdf(np.clip(odds, -bound, bound), alpha, rest)
-    return np.select(
-        [odds < -bound, odds > bound], [shares * noise, 1 - (1 - shares) * noise], shares
-    )
+    rows = [row for name in nodes for row in _compared(sampled, exact, name)]
+    if pooled := [
+        name for name in exact.lacking.get(POOLED, ()) if "shared" in sampled.values[name]
+    ]:
+        rows += [row for name in pooled for row in _conditioned(sampled, name)]
+        skipped.append("Instead, pooled rows were tested given their hyperparameters in each draw.")
+    return Findings(judged(rows), skipped)
 
 
 def uniformity(shares: Array) -> tuple[Array, Array]:
@@ -85,4 +65,17 @@ def _compared(sampled: SampledPosterior, exact: References, node: Label) -> list
     return [
         rows_of(node, block.labels, "location", sampled=ours[1], exact=theirs[1], score=location),
         rows_of(node, block.labels, "spread", **widths, score=spread),
+    ]
+
+
+def _conditioned(sampled: SampledPosterior, node: Label) -> list[pd.DataFrame]:
+    """These rows show the median and the interquartile range of the shares themselves."""
+    record = sampled.record
+    shares = conditional_shares(record.priors[node], record.statistics[node], sampled.values[node])
+    labels = [f"{label} given the rest" for label in family_labels(record.families[node])]
+    location, spread = uniformity(shares)
+    lower, median, upper = np.quantile(shares, QUARTILES, axis=(1, 2))
+    return [
+        rows_of(node, labels, "location", sampled=median, exact=0.5, score=location),
+        rows_of(node, labels, "spread", sampled=upper - lower, exact=0.5, score=spread),
     ]

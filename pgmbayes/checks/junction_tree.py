@@ -52,7 +52,7 @@ def check_junction_tree(sampled: SampledPosterior, exact: References) -> Finding
     if not sampled.independent:
         tied = (sampled.record.schema.variables[i].name for i in sampled.settings["coupled"])
         skipped.append(
-            f"Junction tree: not run against the draws, as empty cells tie {listing(tied)} together."
+            f"Junction tree: not run against the draws, as empty cells tie {listing(tied)}."
         )
     return Findings([*rows, *judged([*averages, *compare_densities(sampled, exact)])], skipped)
 

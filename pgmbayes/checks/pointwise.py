@@ -54,8 +54,9 @@ def _repeated(rows: Rows, draws: int) -> Rows:
     needed, free = 8 * draws * rows.frequencies.sum(), psutil.virtual_memory().available
     if needed > free:
         raise TooLarge(
-            f"{rows.frequencies.sum():,.0f} rows by {draws:,} draws need {needed / 2**30:,.1f} GiB, "
-            f"and {free / 2**30:.1f} GiB is free. Pass some of the rows as data=."
+            f"{rows.frequencies.sum():,.0f} rows by {draws:,} draws need "
+            f"{needed / 2**30:,.1f} GiB, and {free / 2**30:.1f} GiB is free. "
+            "Pass some of the rows as data=."
         )
     if (rows.frequencies % 1).any():
         raise DataError(

@@ -58,7 +58,7 @@ class PredictiveCheck(Displayed):
             )
         if pairs := named("dependence"):
             sentences.append(
-                f"A dependence is left out: {listing(pairs, 5)}. Add the arc with require= or pb.fit."
+                f"A dependence is left out: {listing(pairs, 5)}. Add an arc, with pb.fit."
             )
         if margins := [name for (name,) in named("mean", "sd", "share")]:
             sentences.append(
@@ -70,8 +70,9 @@ class PredictiveCheck(Displayed):
         flagged = self.table["flagged"].sum()
         shown = self.table.head(6)[["observed", "lower", "upper", "p_value"]]
         head = (
-            f"{self.kind.capitalize()} predictive check: {flagged or 'none'} of {len(self.table):,} "
-            f"statistics flagged, from {len(self.replicates):,} replicates of {self.rows:,} rows."
+            f"{self.kind.capitalize()} predictive check: {flagged or 'none'} of "
+            f"{len(self.table):,} statistics flagged, from {len(self.replicates):,} replicates "
+            f"of {self.rows:,} rows."
         )
         table = shown.to_string(float_format="{:.3g}".format, index_names=False)
         return "\n".join([head, *self.findings, "Most extreme first:", table])

@@ -14,6 +14,9 @@ from pgmbayes.posterior.conjugate import ConjugatePosterior
 from pgmbayes.posterior.record import Record
 from pgmbayes.posterior.sampled import SampledPosterior
 
+POOLED, COUPLED = "the prior is hierarchical", "empty cells were marginalized"
+"""The reasons why a node has no exact posterior."""
+
 
 @dataclass(frozen=True, eq=False)
 class References:
@@ -42,13 +45,13 @@ def references(sampled: SampledPosterior, against: object = None) -> References:
     for position, (name, prior) in enumerate(record.priors.items()):
         statistics: Any = record.statistics[name]
         if position in coupled:
-            lacking.setdefault("empty cells were marginalized", []).append(name)
+            lacking.setdefault(COUPLED, []).append(name)
         elif isinstance(prior, Conjugate):
             closed[name] = prior.updated(statistics)
         elif isinstance(prior, SemiConjugate):
             integrated[name] = semi_conjugate_marginals(prior, record.families[name], statistics)
         else:
-            lacking.setdefault("the prior is hierarchical", []).append(name)
+            lacking.setdefault(POOLED, []).append(name)
     return References(record, closed, integrated, lacking)
 
 

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from pgmbayes.cpds.dirichlet import Dirichlet
+from pgmbayes.cpds.dirichlet import Dirichlet, log_dirichlet
 from pgmbayes.cpds.hierarchical import (
     CONCENTRATION_LOG_SD,
     TAU_LOG_SD,
     TAU_MEDIAN,
     HierarchicalDirichlet,
     HierarchicalNormal,
-    log_dirichlet,
 )
 from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
 from pgmbayes.cpds.prior import NodePrior

@@ -19,8 +19,8 @@ CHECKS = ("convergence", "closed form", "junction tree")
 
 ADVICE = {
     "convergence": "The chains have not settled: take more draws, or raise tune and target_accept.",
-    "closed form": "The draws are not from this prior and these rows. Look first at the nodes named.",
-    "junction tree": "The draws and the junction tree disagree, so distrust queries on these nodes.",
+    "closed form": "The draws are not from this prior and these rows. Look at the nodes named.",
+    "junction tree": "The draws and the junction tree disagree. Distrust queries on these nodes.",
 }
 """Only the first failed check's is shown, since one fault also upsets the checks after it."""
 

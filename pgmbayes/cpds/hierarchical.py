@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import log_softmax
 
 from pgmbayes.cpds.dirichlet import Dirichlet
 from pgmbayes.cpds.hyperparameters import brief, spread
@@ -107,13 +106,3 @@ def hierarchical(
         return HierarchicalDirichlet(flat.alpha.reshape(-1, width).mean(axis=0))
     mean = flat.mean.reshape(-1, width).mean(axis=0)
     return HierarchicalNormal(mean, np.eye(width), flat.alpha, flat.beta)
-
-
-def log_dirichlet(alpha: Array, rng: np.random.Generator) -> Array:
-    """The logs of one Dirichlet draw for each row of ``alpha``, however small its entries.
-
-    A Gamma(a) variate underflows for small ``a``, but the log of ``Gamma(a + 1) U^(1/a)`` does not.
-    """
-    logs = np.log(rng.standard_gamma(alpha + 1))
-    logs -= rng.standard_exponential(alpha.shape) / np.maximum(alpha, 1e-300)
-    return np.asarray(log_softmax(logs, axis=-1))

@@ -75,8 +75,3 @@ def principal_axes(moments: Moments, mean: Array, root: Array) -> PrincipalAxes:
     return PrincipalAxes(
         mean, root @ right.mT, right.mT, stretch, along[:, :-1], along[:, -1] ** 2, count
     )
-
-
-def covariance_root(precision: Array) -> Array:
-    """``R`` with ``R R'`` the inverse of ``precision``."""
-    return np.linalg.inv(np.linalg.cholesky(precision)).mT

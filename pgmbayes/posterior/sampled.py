@@ -22,7 +22,7 @@ from pgmbayes.posterior.record import Record
 class SampledPosterior(Posterior):
     """Draws of every parameter, with the sampler's statistics and settings.
 
-    ``values`` is laid out as ``posterior.draws`` says, and each of ``stats`` is ``(chains, draws)``.
+    ``values`` is laid out as ``posterior.draws`` says; each of ``stats`` is ``(chains, draws)``.
     ``settings`` holds plain text and numbers. Among them, ``coupled`` lists the column positions
     of the nodes that rows with empty cells tie to each other, or take away from the closed form.
     """

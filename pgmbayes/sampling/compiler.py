@@ -16,8 +16,7 @@ from pgmbayes.cpds.hierarchical import (
     TAU_MEDIAN,
     HierarchicalNormal,
 )
-from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
-from pgmbayes.cpds.principal_axes import covariance_root
+from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma, covariance_root
 from pgmbayes.cpds.units import Units
 from pgmbayes.data.family import Family
 from pgmbayes.data.schema import Array, Discrete, Label

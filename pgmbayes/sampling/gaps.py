@@ -1,4 +1,4 @@
-"""What the likelihood is made of: statistics of whole families, and the gaps that empty cells leave.
+"""The parts of the likelihood: statistics of whole families, and gaps that empty cells leave.
 
 A row's probability is a product over families. Those that it observes in full go into the
 statistics. An empty cell with no observed descendant sums to 1. The other families fall into

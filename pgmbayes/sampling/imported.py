@@ -69,7 +69,7 @@ def _array(group: xr.Dataset, name: str, dims: tuple[str, ...], labels: Names) -
     if name not in group or not {"chain", "draw"} <= set(group[name].dims):
         raise DataError(
             f"The draws have no variable {name!r} over chains and draws; they have "
-            f"{listing(group.data_vars)}. Sample this model's own to_pymc(), and keep its variables."
+            f"{listing(group.data_vars)}. Sample this model's own to_pymc(), keeping them all."
         )
     array = group[name].transpose("chain", "draw", ...)
     if set(array.dims[2:]) == set(dims):

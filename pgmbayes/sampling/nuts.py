@@ -17,6 +17,7 @@ from pgmbayes.data.schema import Array
 from pgmbayes.posterior.inference_data import groups_of
 from pgmbayes.sampling.options import Run
 from pgmbayes.sampling.packed.density import evaluate
+from pgmbayes.sampling.packed.kernels import stamped
 from pgmbayes.sampling.packed.packing import Packed
 
 STATISTICS = {
@@ -38,13 +39,14 @@ _SIZE, _VECTOR = types.uint64, types.CPointer(types.float64)
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """``theta`` is ``(chains, draws, parameters)``, and each of ``stats`` is ``(chains, draws)``."""
+    """``theta`` is ``(chains, draws, parameters)``; each of ``stats`` is ``(chains, draws)``."""
 
     theta: Array
     stats: dict[str, Array]
 
 
 @cfunc(types.int64(_SIZE, _VECTOR, _VECTOR, _VECTOR, types.voidptr), cache=True)
+@stamped
 def _log_density(size: int, z: Any, gradient: Any, density: Any, model: Any) -> int:
     buffer = carray(model, carray(model, 1, np.int64)[0], np.uint8)
     density[0], found, _ = evaluate(buffer, carray(z, size))
@@ -56,6 +58,7 @@ def _log_density(size: int, z: Any, gradient: Any, density: Any, model: Any) -> 
 
 
 @cfunc(types.int64(_SIZE, _SIZE, _VECTOR, _VECTOR, types.voidptr), cache=True)
+@stamped
 def _parameters(size: int, parameters: int, z: Any, theta: Any, model: Any) -> int:
     buffer = carray(model, carray(model, 1, np.int64)[0], np.uint8)
     found = evaluate(buffer, carray(z, size))[2]

@@ -51,7 +51,7 @@ def sample(
 
 
 def require_memory(record: Record, run: Run) -> None:
-    """Refuse a run whose draws would not fit. The sampler holds them twice as it hands them over."""
+    """Refuse a run whose draws would not fit. nutpie holds three copies as it hands them over."""
     sizes = {name: math.prod(f.shape) for name, f in record.families.items()}
     parameters = sum(sizes.values())
     needed = 8 * parameters * run.chains * (3 * (run.draws + run.tune))

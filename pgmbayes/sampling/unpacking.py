@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmbayes.cpds.hierarchical import log_dirichlet
+from pgmbayes.cpds.dirichlet import log_dirichlet
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.posterior.draws import Values
 from pgmbayes.posterior.record import Record

@@ -1,6 +1,6 @@
 """Default sampling and its check on every public table.
 
-    python -m tests.benchmarks.sampling_sweep [flat | sparse | hierarchical | marginalize] [TABLE ...]
+python -m tests.benchmarks.sampling_sweep [flat | sparse | hierarchical | marginalize] [TABLE ...]
 """
 
 import resource

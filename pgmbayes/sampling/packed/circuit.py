@@ -7,6 +7,7 @@ from numba import njit
 
 from pgmbayes.data.schema import Array
 from pgmbayes.sampling.packed.integrals import INTEGRAL, SLOT, integrate, integrate_backward
+from pgmbayes.sampling.packed.kernels import stamped
 from pgmbayes.sampling.packed.layout import Layout
 
 SUM = np.dtype(
@@ -19,6 +20,7 @@ where its factors' places and its terms' shares start, in two flat arrays."""
 
 
 @njit(cache=True, error_model="numpy")
+@stamped
 def observe(
     integrals: Array, slots: Array, sums: Array, inputs: Array, theta: Array, by_theta: Array
 ) -> float:

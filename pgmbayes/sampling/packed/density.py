@@ -6,6 +6,7 @@ from numba import njit
 from pgmbayes.data.schema import Array
 from pgmbayes.sampling.packed.circuit import SUM, observe
 from pgmbayes.sampling.packed.integrals import INTEGRAL, SLOT
+from pgmbayes.sampling.packed.kernels import kernel, stamped
 from pgmbayes.sampling.packed.layout import Layout
 from pgmbayes.sampling.packed.pooled_rows import POOLED_ROW, place_rows, place_rows_backward
 from pgmbayes.sampling.packed.pools import (
@@ -51,13 +52,14 @@ def to_buffer(layout: Layout) -> Array:
     return np.concatenate([header.view(np.uint8), *sections])
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _section(model: Array, number: int) -> Array:
     header = model[: 8 * HEADER].view(np.int64)
     return model[header[2 + number] : header[3 + number]]
 
 
 @njit(cache=True, error_model="numpy")
+@stamped
 def evaluate(model: Array, z: Array) -> tuple[float, Array, Array]:
     """The log density less a constant, its gradient, and ``theta``."""
     warps, cells = _section(model, 0).view(WARP), _section(model, 1).view(CELL)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pgmbayes.cpds.hierarchical import TAU_LOG_SD, TAU_MEDIAN, HierarchicalNormal
-from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
-from pgmbayes.cpds.principal_axes import PrincipalAxes, covariance_root, principal_axes
+from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma, covariance_root
+from pgmbayes.cpds.principal_axes import PrincipalAxes, principal_axes
 from pgmbayes.cpds.semi_conjugate import SemiConjugate
 from pgmbayes.data.schema import Array
 from pgmbayes.data.statistics import Moments

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.kernels import kernel
 
 INTEGRAL = np.dtype([(name, np.int64) for name in ("place", "hidden", "start", "stop")])
 """``theta[place]`` becomes the log integral, over ``hidden`` values, of ``slots[start:stop]``."""
@@ -18,7 +18,7 @@ value, and is -1 for a known one."""
 LOG_2PI = math.log(2 * math.pi)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _invert(matrix: Array, size: int) -> float:
     """Invert a positive definite corner in place, by Gauss-Jordan. Return its log determinant."""
     determinant = 0.0
@@ -35,13 +35,13 @@ def _invert(matrix: Array, size: int) -> float:
     return determinant
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@kernel
 def _contrast(slots: Array, s: int, last: int, theta: Array) -> float:
     """The weight of a slot's value in the residual of the CPD that ends at ``last``."""
     return 1.0 if s == last else -theta[slots[s].place]
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _condition(integral: np.void, slots: Array, theta: Array, scratch: Array) -> float:
     """Put the hidden values' covariance in the corner of ``scratch``, and their mean in its last
     row. Return the log of the volume that they fill."""
@@ -71,7 +71,7 @@ def _condition(integral: np.void, slots: Array, theta: Array, scratch: Array) ->
     return volume
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def integrate(integrals: Array, slots: Array, theta: Array, local: Array) -> None:
     """Fill each log integral, and in ``local`` its derivative by each slot's parameter.
 
@@ -105,7 +105,7 @@ def integrate(integrals: Array, slots: Array, theta: Array, local: Array) -> Non
         theta[integral.place] = total
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def integrate_backward(integrals: Array, slots: Array, local: Array, by_theta: Array) -> None:
     """Pass each integral's gradient on to its parameters."""
     for integral in integrals:

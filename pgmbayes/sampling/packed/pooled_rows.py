@@ -1,16 +1,16 @@
 """The rows of a pooled table, where rows with empty cells keep them from being integrated out.
 
-A row is ``g / sum g`` for independent ``g ~ Gamma(a)``, with ``a = concentration * shared + count``.
-Times the Dirichlet-multinomial term, that is the row's prior times its counts' likelihood. Each
-``ln g`` is a warp of ``x`` that follows ``a``, so there is no funnel.
+A row is ``g / sum g`` for independent ``g ~ Gamma(concentration * shared + count)``. Times the
+Dirichlet-multinomial term, that is the row's prior times its counts' likelihood. Each ``ln g`` is
+a warp of ``x`` that follows the shape ``a`` of its Gamma, so there is no funnel.
 """
 
 import math
 
 import numpy as np
-from numba import njit
 
 from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.kernels import kernel
 from pgmbayes.sampling.packed.pools import digamma
 from pgmbayes.sampling.packed.warps import softplus
 
@@ -20,7 +20,7 @@ POOLED_ROW = np.dtype(
 """Where a row starts in ``x``, in ``theta`` and in one flat array of counts."""
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def log_gamma_variate(x: float, a: float) -> tuple[float, float, float, float]:
     """``ln g``, its derivative by ``x``, and the softplus in it with its derivative.
 
@@ -31,7 +31,7 @@ def log_gamma_variate(x: float, a: float) -> tuple[float, float, float, float]:
     return math.log(a + 1) + x * scale - tail / a, scale + share / a, tail, share
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def place_rows(rows: Array, counts: Array, x: Array, theta: Array) -> float:
     """Fill the log probabilities. Return the log density of ``x`` given the hyperparameters."""
     total = 0.0
@@ -49,7 +49,7 @@ def place_rows(rows: Array, counts: Array, x: Array, theta: Array) -> float:
     return total
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def place_rows_backward(
     rows: Array, counts: Array, x: Array, theta: Array, by_theta: Array, by_x: Array
 ) -> None:

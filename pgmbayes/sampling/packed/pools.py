@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.kernels import kernel
 from pgmbayes.sampling.packed.warps import softplus
 
 FUNNEL = np.dtype(
@@ -26,7 +26,7 @@ URN = np.dtype(
 ``ln a = theta[concentration] + theta[shared]``; a row's total has ``shared = -1``."""
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _widening(funnel: np.void, x: Array) -> tuple[float, float]:
     """The factor, and the derivative of its log by the driver."""
     share = softplus(funnel["power"] * x[funnel["driver"]] + funnel["shift"])[1]
@@ -35,7 +35,7 @@ def _widening(funnel: np.void, x: Array) -> tuple[float, float]:
     return math.sqrt(variance), span * share * (1 - share) * funnel["power"] / (2 * variance)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def place_hyperparameters(funnels: Array, normals: Array, x: Array, theta: Array) -> float:
     """Open the funnels in ``x`` and fill ``theta``. Return the log prior and Jacobian."""
     total = 0.0
@@ -49,7 +49,7 @@ def place_hyperparameters(funnels: Array, normals: Array, x: Array, theta: Array
     return total
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def place_hyperparameters_backward(
     funnels: Array, normals: Array, x: Array, by_theta: Array, by_x: Array
 ) -> None:
@@ -63,7 +63,7 @@ def place_hyperparameters_backward(
         by_x[funnel.moved] *= factor
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def digamma(a: float) -> float:
     """By recurrence up to 8 and then the asymptotic series, to about 1e-11."""
     total = 0.0
@@ -74,7 +74,7 @@ def digamma(a: float) -> float:
     return total + math.log(a) - 0.5 / a - series
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def draw_from_urns(urns: Array, theta: Array, by_theta: Array) -> float:
     """Return the Dirichlet-multinomial log likelihood, and add its gradient.
 

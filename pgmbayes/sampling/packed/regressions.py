@@ -8,9 +8,9 @@ the variance and ``v``, which leaves no funnel however many rows the group has.
 import math
 
 import numpy as np
-from numba import njit
 
 from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.kernels import kernel
 
 CONJUGATE, FIXED = -1, -2
 """In place of the position of ``ln tau``: ``v`` is the variance, or 1."""
@@ -21,12 +21,12 @@ GROUP = np.dtype(
     + [(name, float) for name in ("alpha", "beta", "count", "floor")]
 )
 """``precision`` and ``scores`` are positions in ``x``; ``variance``, ``coefficients``, ``tau`` and
-``shared`` in ``theta``; ``axes`` is where the group's numbers start in one flat array. Those are, per
-axis ``i``: stretch, target, the prior mean of coefficient ``i``, the axis as coefficients, and the
-axis in the prior's whitened coordinates, which are the shared coefficients' too."""
+``shared`` in ``theta``; ``axes`` is where the group's numbers start in one flat array. Those are,
+per axis ``i``: stretch, target, the prior mean of coefficient ``i``, the axis as coefficients, and
+the axis in the prior's whitened coordinates, which are the shared coefficients' too."""
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _prior_scale(group: np.void, theta: Array, log_precision: float) -> tuple[float, float]:
     """The variance's reciprocal, and that of ``v``."""
     precision = math.exp(log_precision)
@@ -35,7 +35,7 @@ def _prior_scale(group: np.void, theta: Array, log_precision: float) -> tuple[fl
     return precision, precision if group["tau"] == CONJUGATE else 1.0
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _prior_mean(group: np.void, axes: Array, at: int, theta: Array) -> float:
     mean = 0.0
     if group["tau"] >= 0:
@@ -44,7 +44,7 @@ def _prior_mean(group: np.void, axes: Array, at: int, theta: Array) -> float:
     return mean
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def regress(groups: Array, axes: Array, x: Array, theta: Array) -> float:
     """Fill the coefficients and log variances. Return log prior, likelihood and Jacobian."""
     total = 0.0
@@ -74,7 +74,7 @@ def regress(groups: Array, axes: Array, x: Array, theta: Array) -> float:
     return total
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def regress_backward(
     groups: Array, axes: Array, x: Array, theta: Array, by_theta: Array, by_x: Array
 ) -> None:

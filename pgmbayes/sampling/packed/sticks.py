@@ -1,9 +1,9 @@
 """Rows of probabilities by stick-breaking, under a Dirichlet prior and multinomial counts."""
 
 import numpy as np
-from numba import njit
 
 from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.kernels import kernel
 from pgmbayes.sampling.packed.warps import softplus
 
 CELL = np.dtype([("logit", np.int64), ("place", np.int64), ("alpha", float), ("count", float)])
@@ -11,7 +11,7 @@ CELL = np.dtype([("logit", np.int64), ("place", np.int64), ("alpha", float), ("c
 has ``logit = -1`` and takes the rest. Its log probability is ``theta[place]``."""
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def break_sticks(cells: Array, x: Array, theta: Array, shares: Array) -> float:
     """Fill the log probabilities and each break's share. Return the log density.
 
@@ -30,7 +30,7 @@ def break_sticks(cells: Array, x: Array, theta: Array, shares: Array) -> float:
     return total
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def break_sticks_backward(cells: Array, shares: Array, by_theta: Array, by_x: Array) -> None:
     """Fill the gradient by the logits, given other terms' gradient by the log probabilities."""
     later = 0.0

@@ -35,12 +35,10 @@ def pack_pooled_table(
     layout.add("normals", records(NORMAL, source=driver, place=concentration, mean=mean, sd=sd))
     moved, warps = _pack_rows(layout, shared, prior.alpha, 0 * weights, weights)
     layout.add("funnels", _funnels(moved, driver, warps["center"], prior, table, log_guess))
-    for place, column, sign in [*zip(shared, table.T, [1] * len(shared)), (-1, table.sum(1), -1)]:
+    for place, column in zip([*shared, -1], [*table.T, table.sum(axis=1)], strict=True):
         count, times = np.unique(column[column > 0], return_counts=True)
-        urns = records(
-            URN, concentration=concentration, shared=place, count=count, times=sign * times
-        )
-        layout.add("urns", urns)
+        terms = {"count": count, "times": times if place >= 0 else -times}
+        layout.add("urns", records(URN, concentration=concentration, shared=place, **terms))
     if keep_rows:
         places["log_p"] = layout.take(*counts.table.shape)
         starts = {

@@ -3,18 +3,21 @@
 import math
 
 import numpy as np
-from numba import njit
 from scipy.special import polygamma
 
 from pgmbayes.data.schema import Array
+from pgmbayes.sampling.packed.kernels import kernel
 
-WARP = np.dtype([(name, float) for name in ("center", "scale", "bend", "left", "right")])
-"""``y = scale (z + bend (sqrt(z^2 + KNEE^2) - KNEE))``, and then
-``x = center + y + (right - 1) softplus(y - ln right) - (left - 1) softplus(-y - ln left)``.
+WARP = np.dtype([(name, float) for name in ("center", "scale", "bend", "left", "right", "zoom")])
+"""``y = scale (z + bend (sqrt(z^2 + KNEE^2) - KNEE))``, and then ``x = center + zoom w`` with
+``w = y + (right - 1) softplus(y - ln right) - (left - 1) softplus(-y - ln left)``.
 
 The bend slows the approach to an exponential wall, which is where NUTS diverges. ``left`` and
 ``right`` stretch the long tail of a shape below 1.
 """
+
+MOST_STRETCH = 12.0
+"""Stretching both tails further would part ``z`` into two modes, so ``zoom`` takes over."""
 
 KNEE, MOST_BEND = 2.3, 0.75
 """With these the warp follows the quantiles of a log-exponential variable, the worst wall."""
@@ -23,7 +26,8 @@ KNEE, MOST_BEND = 2.3, 0.75
 def linear_warps(center: Array | float, scale: Array | float, size: int) -> Array:
     """``x = center + scale z``."""
     warps = np.zeros(size, WARP)
-    warps["center"], warps["scale"], warps["left"], warps["right"] = center, scale, 1, 1
+    warps["center"], warps["scale"] = center, scale
+    warps["left"] = warps["right"] = warps["zoom"] = 1
     return warps
 
 
@@ -31,7 +35,9 @@ def logit_warps(a: Array, b: Array) -> Array:
     """For ``x`` near the logit of a Beta(a, b) variable."""
     upper, lower = _log_gamma_cumulants(a), _log_gamma_cumulants(b)
     warps = _matched(upper[0] - lower[0], upper[1] + lower[1], upper[2] - lower[2])
-    warps["left"], warps["right"] = 1 / np.minimum(a, 1), 1 / np.minimum(b, 1)
+    left, right = 1 / np.minimum(a, 1), 1 / np.minimum(b, 1)
+    zoom = np.maximum(np.minimum(left, right) / MOST_STRETCH, 1)
+    warps["left"], warps["right"], warps["zoom"] = left / zoom, right / zoom, zoom
     return warps
 
 
@@ -56,14 +62,14 @@ def _matched(center: Array, variance: Array, third: Array) -> Array:
     return warps
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def softplus(x: float) -> tuple[float, float]:
     """``ln(1 + e^x)`` and its derivative, the logistic function."""
     small = math.exp(-abs(x))
     return max(x, 0.0) + math.log(1 + small), (1.0 if x > 0 else small) / (1 + small)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _stretch(y: float, factor: float) -> tuple[float, float, float]:
     """``(factor - 1) softplus(y - ln factor)`` and its first two derivatives."""
     if factor == 1:
@@ -75,7 +81,7 @@ def _stretch(y: float, factor: float) -> tuple[float, float, float]:
     return (factor - 1) * value, (factor - 1) * share, (factor - 1) * share * (1 - share)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def warp(warps: Array, z: Array, x: Array, slope: Array, gradient: Array) -> float:
     """Fill ``x`` and ``dx/dz``. Return the log Jacobian, less a constant, and fill its gradient."""
     total, product = 0.0, 1.0
@@ -91,9 +97,9 @@ def warp(warps: Array, z: Array, x: Array, slope: Array, gradient: Array) -> flo
         if w.left != 1 or w.right != 1:
             up, down = _stretch(y, w.right), _stretch(-y, w.left)
             stretched = 1 + up[1] + down[1]
-            x[i] += up[0] - down[0]
+            x[i] = w.center + w.zoom * (y + up[0] - down[0])
             gradient[i] += slope[i] * (up[2] - down[2]) / stretched
-            slope[i] *= stretched
+            slope[i] *= w.zoom * stretched
             product *= stretched
         # One logarithm serves many coordinates.
         if not 1e-50 < product < 1e50:

@@ -1,0 +1,47 @@
+import arviz as az
+import numpy as np
+import pytest
+
+import pgmbayes as pb
+from pgmbayes.checks.pointwise import with_log_likelihood
+from tests.sampling.networks import ARCS, fitted, log_row, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def test_each_rows_log_likelihood_matches_enumeration():
+    frame = table(30, empty=0.2)
+    model = fitted(frame)
+    sampled = model.sample(5, chains=2, seed=1)
+    draw, values = (
+        sampled.idata.posterior.isel(chain=1, draw=3),
+        {name: {} for name in model.schema},
+    )
+    for variable, array in draw.items():
+        values[variable[-1]][variable[:-2]] = array.values
+    rows = frame.dropna(subset="c").to_dict("records")
+    whole = np.array([log_row(model, values, row) for row in rows])
+    rest = np.array([log_row(model, values, row | {"c": None}) for row in rows])
+    for of, expected in (("row", whole), ("class", whole - rest)):
+        found = with_log_likelihood(sampled, of=of).log_likelihood[of]
+        np.testing.assert_allclose(found[1, 3], expected, atol=1e-8)
+
+
+def test_arviz_ranks_the_structures():
+    frame = table(200).drop(columns="z")
+    posteriors = {
+        m: pb.learn(frame, "c", method=m).sample(200, seed=1) for m in ("naive", "tan", "abn")
+    }
+    ranking = az.compare({method: with_log_likelihood(p) for method, p in posteriors.items()})
+    assert ranking.index[-1] == "naive"
+
+
+def test_weights_repeat_rows_and_must_be_whole():
+    def weighted(n):
+        return pb.fit(table(20).assign(n=n), ARCS, target="c", weights="n").conjugate(10)
+
+    assert with_log_likelihood(weighted(3)).log_likelihood["row"].shape == (1, 10, 60)
+    with pytest.raises(pb.DataError, match="whole weights"):
+        with_log_likelihood(weighted(1.5))
+    with pytest.raises(pb.TooLarge, match="data="):
+        with_log_likelihood(weighted(1e12))

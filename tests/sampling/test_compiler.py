@@ -1,0 +1,82 @@
+"""``to_pymc()`` as a PyMC user meets it, and the way back through ``posterior_from``."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import pgmbayes as pb
+from pgmbayes.posterior.inference_data import container, groups_of
+from tests.sampling.networks import DISCRETE_ARCS, fitted, table
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    return fitted().sample(100, seed=1)
+
+
+def changed(sampled, change):
+    return container({"posterior": change(groups_of(sampled.idata)["posterior"].copy(deep=True))})
+
+
+def test_every_cpd_has_a_named_prior_with_labelled_dimensions():
+    model = fitted().to_pymc()
+    names = {"p_c", "p_a", "p_b"} | {f"{k}_{n}" for k in ("coef", "sigma2") for n in "xyz"}
+    assert {variable.name for variable in model.free_RVs} == names
+    assert model.named_vars_to_dims["p_b"] == ("c", "a", "b")
+    assert model.coords["b"] == fitted().schema["b"].states
+    assert set(model.coords["z_term"]) == {"intercept", "x", "y"}
+
+
+def test_an_extended_model_comes_back_to_be_queried_and_checked():
+    model = fitted(arcs=[("c", "x"), ("x", "y")])
+    with model.to_pymc() as extended:
+        pm.Deterministic("odds", extended["p_c"][1] / extended["p_c"][0])
+        idata = pm.sample(500, tune=400, chains=2, cores=1, random_seed=1, progressbar=False)
+    posterior = model.posterior_from(idata)
+    assert pb.check(posterior).passed
+    assert posterior.seed is None
+    exact = model.conjugate().query("c", {"x": 43.0})["yes"]
+    assert posterior.query("c", {"x": 43.0})["yes"] == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::pgmbayes.PgmBayesWarning")
+def test_pymc_can_differentiate_the_incomplete_rows():
+    model = fitted(table(60, empty=0.2), DISCRETE_ARCS[:3]).to_pymc(missing="marginalize")
+    logp, dlogp = model.compile_logp(mode="FAST_COMPILE"), model.compile_dlogp(mode="FAST_COMPILE")
+    point = {variable.name: np.zeros(variable.type.shape) for variable in model.value_vars}
+    up, down = ({name: value + step for name, value in point.items()} for step in (1e-5, -1e-5))
+    assert dlogp(point).sum() == pytest.approx((logp(up) - logp(down)) / 2e-5)
+
+
+def test_draws_are_read_by_label_not_by_position(sampled):
+    shuffled = changed(sampled, lambda d: d.isel(b=[2, 0, 1]).transpose("b", "a", "draw", ...))
+    pd.testing.assert_frame_equal(fitted().posterior_from(shuffled).summary(), sampled.summary())
+
+
+def test_hyperparameters_come_back():
+    model = fitted(prior=pb.Prior(pooling="hierarchical"))
+    sampled = model.sample(50, chains=2, seed=1)
+    columns = ["mean", "sd"]
+    back = model.posterior_from(sampled.idata).summary()
+    pd.testing.assert_frame_equal(back[columns], sampled.summary()[columns])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.drop_vars("p_a"), "no variable 'p_a'"),
+        (lambda d: d.isel(b=[0, 1]), "have shape"),
+        (lambda d: d.assign_coords(b=["p", "q", "s"]), "label 'b' with"),
+        (lambda d: d.assign(p_a=2 * d["p_a"]), "sum to 1"),
+        (lambda d: d.assign(sigma2_x=-d["sigma2_x"]), "above 0"),
+    ],
+)
+def test_draws_of_another_model_are_refused(sampled, change, message):
+    with pytest.raises(pb.DataError, match=message):
+        fitted().posterior_from(changed(sampled, change))
+
+
+def test_something_that_is_no_draws_is_refused():
+    with pytest.raises(pb.DataError, match="posterior group"):
+        fitted().posterior_from({"p_c": [0.5, 0.5]})
