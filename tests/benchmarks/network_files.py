@@ -1,6 +1,7 @@
 """Reading speed beside pyAgrum, and whether pyAgrum and pgmpy agree with the files we write."""
 
 import gzip
+import json
 import logging
 import subprocess
 import sys
@@ -85,9 +86,22 @@ def agreement(folder):
         row(extension, *(f"{gap:.0e}" for gap in worst))
 
 
+def pyagrum_on_genie():
+    """The control for XDSL: pyAgrum's error on a file that GeNIe itself wrote."""
+    reference = json.loads((public_data() / "reference" / "formats.json").read_text())
+    network = pyagrum.loadBN(str(public_data() / "networks" / "formats" / "genie_benefits.xdsl"))
+    engine = pyagrum.LazyPropagation(network)
+    gap = max(
+        np.abs(engine.posterior(name).toarray() - list(marginal.values())).max()
+        for name, marginal in reference["genie_benefits.xdsl"]["marginals"].items()
+    )
+    row("GeNIe's own .xdsl", f"{gap:.0e}", "the reference")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         speed(Path(scratch))
         agreement(Path(scratch))
+        pyagrum_on_genie()

@@ -111,6 +111,21 @@ def test_hugin_intervals_without_labels_are_named_by_their_bounds(tmp_path):
     assert read(tmp_path, "a.net", text).schema["x"].states == ("0 - 5", "5 - 10")
 
 
+def test_xdsl_from_agrum_is_read_in_its_own_order_of_parents(tmp_path):
+    states = '<state id="a"/><state id="b"/>'
+    text = f"""<smile><nodes>
+    <cpt id="x">{states}<probabilities>0.5 0.5</probabilities></cpt>
+    <cpt id="y">{states}<probabilities>0.5 0.5</probabilities></cpt>
+    <cpt id="z">{states}<parents>x y</parents>
+    <probabilities>0.9 0.1 0.7 0.3 0.8 0.2 0.1 0.9</probabilities></cpt>
+    </nodes><extensions><genie app="APP"/></extensions></smile>"""
+    for app, expected in {"GeNIe 4.0": 0.7, "aGrUM 3.3.1": 0.8}.items():
+        network = read(tmp_path, "a.xdsl", text.replace("APP", app))
+        assert network.query("z", {"x": "a", "y": "b"})["a"] == pytest.approx(expected)
+    with pytest.raises(pb.DataError, match=r"line 6.*as \.bifxml"):
+        read(tmp_path, "a.xdsl", text.replace("APP", "aGrUM 9.0.0"))
+
+
 def test_an_encoding_is_named_and_never_guessed(tmp_path):
     text = HUGIN.replace("grey", "grå").encode("cp1252")
     with pytest.raises(pb.DataError, match=r"line 1: .*encoding='cp1252'"):

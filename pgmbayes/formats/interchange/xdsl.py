@@ -1,5 +1,6 @@
 """GeNIe's XDSL. Variables and states go by their identifiers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
@@ -12,7 +13,12 @@ from pgmbayes.formats.interchange.labels import Spelling
 from pgmbayes.formats.interchange.layout import positions
 from pgmbayes.formats.interchange.markup import DECLARATION, line_of, only, parse, texts
 
-SPELLING = Spelling(name=r"[A-Za-z]\w*", state=r"\w+", comment="<!-- {} -->")
+_IDENTIFIER = r"[A-Za-z]\w*"
+SPELLING = Spelling(name=_IDENTIFIER, state=_IDENTIFIER, comment="<!-- {} -->")
+
+
+_AGRUM_KNOWN = (3, 3, 1)
+"""The last version of aGrUM that is known to list a node's parents in the reverse order."""
 
 
 def read(document: str | bytes) -> list[Node]:
@@ -27,12 +33,28 @@ def read(document: str | bytes) -> list[Node]:
         draft.declare(name, [state.get("id", "") for state in element.iterfind("state")], line)
     for element in elements:
         name, parents = element.attrib["id"], " ".join(texts(element, "parents")).split()
+        if len(parents) > 1 and _lists_parents_reversed(root):
+            parents.reverse()
         if element.tag == "cpt":
             table, line = only(element, "probabilities", name)
             draft.define(name, parents, numbers(table.split(), line, name), line)
         else:
             draft.define(name, parents, _certainties(draft, element, parents), line_of(element))
     return draft.finished()
+
+
+def _lists_parents_reversed(root: Element) -> bool:
+    """In GeNIe's tables the last parent changes fastest. In those of aGrUM, the first does."""
+    genie = root.find("extensions/genie")
+    if genie is None or not (app := genie.get("app", "")).startswith("aGrUM"):
+        return False
+    if tuple(map(int, re.findall(r"\d{1,4}", app)[:3])) > _AGRUM_KNOWN:
+        problem = (
+            f"{app} wrote this file. Earlier versions order a table's rows unlike GeNIe, and it "
+            "is not known how this one does. Save the network from pyAgrum as .bifxml."
+        )
+        raise DataError(at(line_of(genie), None, problem))
+    return True
 
 
 def _certainties(draft: Draft, element: Element, parents: Sequence[str]) -> Array:
