@@ -37,7 +37,9 @@ def table():
 
 def model(prior=None):
     options = {"bins": {"age": 3}, "weights": "count", "empty_as_state": "키", "ignore": "id"}
-    return pb.learn(table(), "ill", prior=prior, forbid=[(0, "size")], **options)
+    return pb.learn(
+        table(), "ill", prior=prior, empty={"mass": -9}, forbid=[(0, "size")], **options
+    )
 
 
 def beyond_closed_form():

@@ -55,6 +55,7 @@ def test_a_loaded_model_says_and_does_the_same(model, path):
     assert repr(loaded) == repr(model)
     assert repr(loaded.prior) == repr(model.prior)
     assert (loaded.schema, loaded.record.search) == (model.schema, model.record.search)
+    assert loaded.schema.marks == {"mass": (-9,)}
     assert answers(loaded) == answers(model)
     assert answers(loaded.update(table)) == answers(model.update(table))
     assert_frame_equal(loaded.arc_probabilities(), model.arc_probabilities(), check_exact=True)

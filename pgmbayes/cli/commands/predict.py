@@ -69,7 +69,7 @@ def _predicted(posterior: Any, rows: pd.DataFrame, options: Namespace) -> pd.Dat
     pairs = (values.pair("--class-prior", text, "ill=0.01") for text in options.class_prior)
     shares = {state_named(classes, c): values.number("--class-prior", s) for c, s in pairs} or None
     probabilities = posterior.predict_proba(rows, class_prior=shares)
-    parts = [rows[options.keep], probabilities]
+    parts = [rows[options.keep].convert_dtypes(), probabilities]
     if options.intervals:
         lower, upper = posterior.predict_interval(rows, options.prob, class_prior=shares)
         parts += [lower.add_suffix("_lower"), upper.add_suffix("_upper")]

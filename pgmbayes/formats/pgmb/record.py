@@ -41,6 +41,10 @@ def encode_record(record: Record, rows: Rows | None) -> Document:
         "weights": encode_label(record.weights),
         "nodes": [_encode_node(record, family) for family in record.families.values()],
         "left_out": [[encode_label(name), reason] for name, reason in record.schema.left_out],
+        "marks": [
+            [encode_label(name), list(map(encode_label, marks))]
+            for name, marks in record.schema.marks.items()
+        ],
         "prior": _encode_prior(record.prior),
         "search": record.search and _encode_search(record.search),
         "pairs": record.pairs and _encode_pairs(record.pairs),
@@ -50,7 +54,8 @@ def encode_record(record: Record, rows: Rows | None) -> Document:
 
 def decode_record(document: Document) -> Record:
     left_out = tuple((decode_label(name), reason) for name, reason in document["left_out"])
-    schema = Schema(tuple(map(_decode_variable, document["nodes"])), left_out)
+    marks = {decode_label(name): tuple(map(decode_label, own)) for name, own in document["marks"]}
+    schema = Schema(tuple(map(_decode_variable, document["nodes"])), left_out, marks)
     nodes = dict(zip(schema, document["nodes"], strict=True))
     parents = {name: map(decode_label, node["parents"]) for name, node in nodes.items()}
     target = decode_label(document["target"])
