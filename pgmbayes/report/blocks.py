@@ -1,0 +1,74 @@
+"""The parts that views and the report are made of, and their HTML. Jinja escapes all text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import jinja2
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: object
+    detail: str = ""
+    """Small print under the text."""
+    style: str = ""
+    """``"name"``, ``"words"``, ``"passed"`` or ``"failed"``; a number has none."""
+    shade: float | None = None
+    """A probability, which tints the cell."""
+    bar: tuple[float, ...] = ()
+    """A probability to draw, and perhaps the ends of its interval."""
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[object]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    style: str = ""
+    """``"title"``, ``"note"`` or ``"code"``; or ``"passed"``, ``"failed"`` or ``"exact"``."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A PNG file in base64, and the size at which to show it."""
+
+    png: str
+    width: int
+    height: int
+    description: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Parts that a reader opens with a click."""
+
+    summary: str
+    parts: Sequence["Block"]
+    open: bool = False
+
+
+Block: TypeAlias = Table | Paragraph | Picture | Fold
+
+
+def html(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pgmbayes.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment

@@ -1,0 +1,120 @@
+"""Why a structure was chosen, and how sure its arcs are."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import NullFormatter
+
+from pgmbayes.errors import PgmBayesError, TooLarge
+from pgmbayes.inference.asking import names_in
+from pgmbayes.model import Model
+from pgmbayes.report.pictures.canvas import (
+    AMBER,
+    BLUE,
+    GREY,
+    INK,
+    ROW,
+    RULE,
+    Canvas,
+    heading,
+    legend,
+    mark,
+    name_rows,
+)
+from pgmbayes.report.pictures.graphs import is_augmented
+from pgmbayes.report.pictures.lettering import SMALL, shortened
+from pgmbayes.report.pictures.matrix import draw_matrix, matrix_axes
+from pgmbayes.report.pictures.outliers import KEY, NAMED, name_points
+
+MOST_ROWS, MOST_ATTRIBUTES = 30, 120
+MEASURE = "conditional mutual information (nats)"
+
+
+def arcs(canvas: Canvas, model: Model, *, data: Any = None) -> Axes:
+    """Every pair of attributes against its threshold; beyond a forest, the network's own arcs."""
+    if is_augmented(model.dag, model.target):
+        table, noun = model.candidate_arcs(data=data), "pair of attributes"
+    else:
+        table, noun = model.arcs.assign(chosen=True), "arc"
+    if table.empty:
+        raise PgmBayesError(f"This model has no {noun} to draw. Its structure is in plot().")
+    groups = [
+        ("in the network", BLUE, table["chosen"]),
+        ("pays, but not chosen", AMBER, ~table["chosen"] & (table["gain"] > 0)),
+        ("does not pay", GREY, ~table["chosen"] & (table["gain"] <= 0)),
+    ]
+    draw = _rows if len(table) <= MOST_ROWS else _ranks
+    ax = draw(canvas, table, groups)
+    entries = [
+        mark(f"{name} ({rows.sum():,})", color) for name, color, rows in groups if rows.any()
+    ]
+    legend(ax, [*entries, mark("threshold", INK, "|" if draw is _rows else "_", ms=8)])
+    note = "An arc pays for its parameters when its information passes the threshold."
+    if groups[1][2].any():
+        note += " Not all that pay can be chosen: an attribute has one parent besides the class."
+    heading(ax, f"Why this structure: each {noun}, by gain", note)
+    return ax
+
+
+def arc_probabilities(
+    canvas: Canvas, model: Model, *, data: Any = None, variables: Any = None
+) -> Axes:
+    """The posterior probability that each two attributes are joined."""
+    chosen = model.schema if variables is None else names_in(model.schema, variables)
+    names = [name for name in chosen if name != model.target]
+    if len(names) > MOST_ATTRIBUTES:
+        raise TooLarge(
+            f"This picture holds {MOST_ATTRIBUTES} attributes, not {len(names):,}. "
+            "Choose some with variables=[...]."
+        )
+    if len(names) < 2:
+        raise PgmBayesError("An arc joins two attributes, and there are not two to draw.")
+    table = model.arc_probabilities(data=data)
+    places = [list(table.index).index(name) for name in names]
+    values = table.to_numpy()[np.ix_(places[1:], places[:-1])]
+    ax = matrix_axes(canvas, names[1:], names[:-1])
+    draw_matrix(ax, np.where(np.tri(len(values), dtype=bool), values, np.nan))
+    for arc in model.dag.subgraph(names).edges:
+        column, row = sorted(map(names.index, arc))
+        frame = Rectangle((column - 0.5, row - 1.5), 1, 1, fill=False, ec=AMBER, lw=1.5, zorder=3)
+        ax.add_artist(frame).set_clip_on(False)
+    note = "Exact, over all forests. Amber frames mark the arcs of this model."
+    heading(ax, "Probability that two attributes are joined", note)
+    return ax
+
+
+def _rows(canvas: Canvas, table: pd.DataFrame, groups: list) -> Axes:
+    ax = canvas.axes(80 + 0.85 * ROW * len(table), 560)
+    name_rows(ax, _names(table, 105), 240)
+    ax.hlines(table.index, table["threshold"], table["cmi"], color=RULE, linewidth=1.2)
+    ax.plot(table["threshold"], table.index, "|", color=INK, ms=8, zorder=4)
+    for _, color, rows in groups:
+        ax.plot(table["cmi"][rows], table.index[rows], "o", color=color, ms=5)
+    ax.set_xlabel(MEASURE)
+    return ax
+
+
+def _ranks(canvas: Canvas, table: pd.DataFrame, groups: list) -> Axes:
+    ax, rank = canvas.axes(270 + KEY, 560), table.index + 1
+    ax.plot(rank, table["threshold"], "_", color=INK, ms=4, mew=0.7, zorder=2.5)
+    for _, color, rows in reversed(groups):
+        look: Any = {"ms": 2.5, "alpha": 0.4} if color == GREY else {"ms": 4.5, "zorder": 3}
+        ax.plot(rank[rows], table["cmi"][rows], "o", color=color, mew=0, **look)
+    ax.set(xscale="log", xlabel="rank by gain", ylabel=MEASURE, xlim=(0.8, 1.2 * len(table)))
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.margins(y=0.1)
+    ax.autoscale_view()
+    best = table.head(NAMED)
+    name_points(ax, np.column_stack([rank[:NAMED], best["cmi"]]), _names(best, 200), 56)
+    return ax
+
+
+def _names(table: pd.DataFrame, room: float) -> list[str]:
+    return [
+        f" {'→' if arc.chosen else '–'} ".join(shortened(n, room, SMALL) for n in arc[:2])
+        for arc in table.itertuples(index=False)
+    ]

@@ -1,0 +1,197 @@
+"""The network under evidence: each node is a card with its distribution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.path import Path
+
+from pgmbayes.data.schema import Discrete, Label
+from pgmbayes.inference.answer import Answer
+from pgmbayes.inference.evidence import Evidence, code_evidence
+from pgmbayes.inference.network import Network
+from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.report.pictures.answers import density_curve
+from pgmbayes.report.pictures.canvas import (
+    AMBER,
+    BLUE,
+    CREAM,
+    FAINT,
+    GREY,
+    INK,
+    MIST,
+    RULE,
+    SKY,
+    Canvas,
+)
+from pgmbayes.report.pictures.graphs import chosen_dag, draw_arcs, layout_of
+from pgmbayes.report.pictures.lettering import SMALL, shortened, width, wrapped
+from pgmbayes.report.pictures.sheet import Box, Sheet
+from pgmbayes.report.words import apart, likeliest, percent, share
+
+PAD, LINE, BAR, VALUE, CURVE = 7.0, 12.5, 56.0, 32.0, 46.0
+NARROWEST, STATE_ROOM, MOST_STATES = 124.0, 78.0, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Card:
+    """A node's name over its answer or, if it is known, over its value."""
+
+    node: Label
+    answer: Answer | None
+    value: str
+    bars: pd.DataFrame | None
+    how: str
+    """What the evidence does to the node; empty if nothing."""
+
+    @property
+    def states(self) -> list[str]:
+        labels = [] if self.bars is None else self.bars.index
+        return [shortened(state, STATE_ROOM, SMALL) for state in labels]
+
+    @property
+    def hidden(self) -> int:
+        return (
+            0
+            if self.answer is None or self.bars is None
+            else len(self.answer.states) - len(self.bars)
+        )
+
+    @property
+    def width(self) -> float:
+        states = max((width(state, SMALL) for state in self.states), default=0)
+        name = width(shortened(self.node, STATE_ROOM + BAR + VALUE, bold=True), bold=True)
+        return max(NARROWEST, states + BAR + VALUE + 2 * PAD + 5, name + 2 * PAD + 2)
+
+    @property
+    def name(self) -> str:
+        return wrapped(self.node, self.width - 2 * PAD, bold=True)
+
+    @property
+    def head(self) -> float:
+        return 22 + 11 * self.name.count("\n")
+
+    @property
+    def height(self) -> float:
+        if self.bars is None:
+            return self.head + (19 if self.answer is None else CURVE)
+        return self.head + LINE * (len(self.bars) + bool(self.hidden) + bool(self.how)) + 4
+
+
+def network_marginals(
+    canvas: Canvas,
+    network: Network,
+    *,
+    given: Any = None,
+    soft: Any = None,
+    do: Any = None,
+    variables: Any = None,
+) -> Axes:
+    """Every variable's distribution given the evidence."""
+    return _drawn(canvas, network, variables, {"given": given, "soft": soft, "do": do})
+
+
+def posterior_marginals(
+    canvas: Canvas,
+    posterior: Posterior,
+    *,
+    given: Any = None,
+    soft: Any = None,
+    do: Any = None,
+    variables: Any = None,
+    prob: float = 0.94,
+) -> Axes:
+    """Every variable's predictive distribution given the evidence, with credible intervals."""
+    return _drawn(canvas, posterior, variables, {"given": given, "soft": soft, "do": do}, prob=prob)
+
+
+def _drawn(canvas: Canvas, result: Any, variables: Any, known: dict, **options: float) -> Axes:
+    dag, target = chosen_dag(result, variables), getattr(result, "target", None)
+    evidence, answers = code_evidence(result.schema, **known), result.marginals(**known, **options)
+    dag.remove_edges_from(list(dag.in_edges(set(dag) & evidence.cut)))
+    cards = {node: _card(result.schema[node], answers.get(node), evidence) for node in dag}
+    layout = layout_of(dag, {n: (card.width, card.height) for n, card in cards.items()}, target)
+    told = bool(evidence.values or evidence.likelihoods)
+    title = f"Each variable's distribution {'given the' if told else 'before any'} evidence"
+    sheet = Sheet.of(canvas, layout, title, _note(list(cards.values())))
+    draw_arcs(sheet, layout, target, {}, GREY)
+    for node, box in layout.boxes.items():
+        _draw_card(sheet, box, cards[node], node == target)
+    return sheet.ax
+
+
+def _card(variable: Any, answer: Answer | None, evidence: Evidence) -> Card:
+    name = variable.name
+    if name in evidence.values:
+        code, how = evidence.values[name], "set" if name in evidence.cut else "observed"
+        if isinstance(variable, Discrete):
+            return Card(name, None, str(variable.states[code]), None, how)
+        return Card(name, None, f"{variable.center + variable.scale * code:.8g}", None, how)
+    assert answer is not None
+    bars = None if answer.continuous else likeliest(answer.table, MOST_STATES)
+    return Card(name, answer, "", bars, "soft evidence" * (name in evidence.likelihoods))
+
+
+def _note(cards: list[Card]) -> str:
+    answers = [card.answer for card in cards if card.answer is not None]
+    notes = ["Amber cards hold the evidence."] * any(card.how for card in cards)
+    if any(answer.uncertain and not answer.continuous for answer in answers):
+        notes.append(f"Whiskers are {percent(answers[0].prob)} credible intervals.")
+    if any(answer.continuous for answer in answers):
+        notes.append(
+            f"A new value falls in a curve's blue part {percent(answers[0].prob)} of the time."
+        )
+    return " ".join(notes)
+
+
+def _draw_card(sheet: Sheet, box: Box, card: Card, is_class: bool) -> None:
+    fill, edge = (CREAM, AMBER) if card.how else ("white", INK if is_class else RULE)
+    sheet.box(box, fill, edge)
+    sheet.text(box.left + PAD, box.top + card.head / 2 + 1, card.name, weight="bold")
+    body = Box(box.left + PAD, box.top + card.head, box.width - 2 * PAD, box.height - card.head)
+    if card.answer is None:
+        value = shortened(card.value, body.width - width(card.how, SMALL) - 6)
+        sheet.text(body.left, body.top + 7, value)
+    elif card.bars is None:
+        _draw_density(sheet, body, card.answer)
+    else:
+        _draw_bars(sheet, body, card, card.bars)
+    if card.how:
+        sheet.text(body.right, body.bottom - 11.5, card.how, SMALL, color=GREY, ha="right")
+
+
+def _draw_bars(sheet: Sheet, body: Box, card: Card, bars: pd.DataFrame) -> None:
+    left = body.right - VALUE - BAR
+    for n, (state, row) in enumerate(zip(card.states, bars.itertuples(), strict=True)):
+        y = body.top + LINE * (n + 0.45)
+        sheet.text(body.left, y, state, SMALL)
+        sheet.box(Box(left, y - 4, BAR, 8), FAINT, radius=0)
+        sheet.box(Box(left, y - 4, BAR * row.probability, 8), SKY, radius=0)
+        sheet.text(body.right, y, share(row.probability, 2), SMALL, ha="right")
+        if "lower" in bars:
+            a, b = left + BAR * row.lower, left + BAR * row.upper
+            ends = [(a, y - 2), (a, y + 2), (a, y), (b, y), (b, y - 2), (b, y + 2)]
+            sheet.line(Path(ends, [Path.MOVETO, Path.LINETO] * 3), INK, 0.8)
+    if card.hidden:
+        y, rest = body.top + LINE * (len(bars) + 0.45), 1 - bars["probability"].sum()
+        sheet.text(body.left, y, f"{card.hidden:,} more", SMALL, color=GREY)
+        sheet.text(body.right, y, share(max(rest, 0), 2), SMALL, color=GREY, ha="right")
+
+
+def _draw_density(sheet: Sheet, body: Box, answer: Answer) -> None:
+    values, heights, inside = density_curve(answer)
+    base = body.bottom - 15
+    x = body.left + body.width * (values - values[0]) / np.ptp(values)
+    y = base - (base - body.top) * heights / heights.max()
+    for part, fill in ((np.ones_like(inside), MIST), (inside, SKY)):
+        outline = [(x[part][0], base), *zip(x[part], y[part], strict=True), (x[part][-1], base)]
+        sheet.area(outline, fill)
+    sheet.line(Path(np.column_stack([x, y])), BLUE, 0.9)
+    ends = apart(*answer.interval())
+    half = max(width(end, SMALL) for end in ends) / 2
+    first = np.clip(x[inside][0], body.left + half, body.left + body.width / 2 - half - 2)
+    second = np.clip(x[inside][-1], first + 2 * half + 4, body.right - half)
+    for place, end in zip((first, second), ends, strict=True):
+        sheet.text(place, base + 7, end, SMALL, color=GREY, ha="center")

@@ -1,0 +1,92 @@
+"""Every comparison of a check in one picture, with the worst of them named."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from pgmbayes.checks.verdict import CheckReport
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.report.pictures.canvas import BLUE, GREY, MIST, RED, Canvas, heading, name_rows
+from pgmbayes.report.pictures.outliers import KEY, NAMED, name_points
+from pgmbayes.report.words import counted, number
+
+LINEAR = 6.0
+"""Scores beyond this are on a log scale, so that a gross failure hides no slight one."""
+
+
+def scores(canvas: Canvas, report: CheckReport) -> Axes:
+    """The gap between the draws and each exact value, in Monte Carlo standard errors."""
+    table = report.table.query("check != 'convergence'")
+    if table.empty:
+        raise PgmBayesError(
+            "These draws have no exact values to be held against. Use plot('convergence')."
+        )
+    strips = table.groupby(["check", "test"])
+    ax = canvas.axes(56 + KEY + 44 * strips.ngroups, 560)
+    name_rows(ax, [f"{check}: {test}" for check, test in strips.groups])
+    for row, limit in enumerate(strips["limit"].max()):
+        ax.fill_betweenx([row - 0.45, row + 0.45], -limit, limit, color=MIST, linewidth=0, zorder=1)
+    reach = max(LINEAR, 1.6 * table["score"].abs().replace(np.inf, np.nan).fillna(0).max())
+    reach = LINEAR if table["passed"].all() else reach
+    x = table["score"].fillna(np.inf).clip(-0.97 * reach, 0.97 * reach)
+    y = strips.ngroup() + np.random.default_rng(0).uniform(-0.33, 0.33, len(table))
+    _scatter(ax, x, y, table["passed"])
+    ax.set_xscale("symlog", linthresh=LINEAR, linscale=max(1.5, np.log10(reach)))
+    far = 10.0 ** np.arange(1, np.log10(reach), np.ceil(np.log10(reach) / 3))
+    ticks = [*far, *([2, 4] if reach < 30 else [4]), *[LINEAR] * (reach == LINEAR)]
+    ticks = sorted([0, *ticks, *np.negative(ticks)])
+    ax.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
+    ax.set(xlim=(-reach, reach), xlabel="sampled less exact, in Monte Carlo standard errors")
+    worst = table.head(NAMED)
+    names = [f"{r.quantity}: {r.test} {number(r.score, 3)}" for r in worst.itertuples()]
+    name_points(ax, np.column_stack([x, y])[:NAMED], names, 40)
+    note = (
+        "A dot for each comparison. A right sampler's lie in the shaded band; the worst are named."
+    )
+    heading(ax, f"Sampled against exact: {_tally(table['passed'], 'comparison')}", note)
+    return ax
+
+
+def convergence(canvas: Canvas, report: CheckReport) -> Axes:
+    """Each parameter's R-hat against the smaller of its bulk and tail effective sample sizes."""
+    table = report.table.query("check == 'convergence' and test != 'divergences'")
+    if table["score"].isna().all():
+        raise PgmBayesError("These draws have no R-hat or ESS to draw. Take more of them.")
+    sizes = table[table["test"] != "R-hat"].groupby("quantity")
+    found = table[table["test"] == "R-hat"].drop_duplicates("quantity").set_index("quantity")
+    found = found.loc[table["quantity"].unique()].assign(ess=sizes["score"].min())
+    passed = found["passed"] & sizes["passed"].all()[found.index]
+    limit, least = found["limit"].iloc[0], sizes["limit"].max().iloc[0]
+    top = 1 + 1.25 * (max(limit, found["score"].replace(np.inf, np.nan).max()) - 1)
+    x, y = found["ess"].fillna(1).clip(lower=1), found["score"].fillna(np.inf).clip(upper=top)
+    ax = canvas.axes(230 + KEY, 560)
+    left, right, bottom = min(least, x.min()) / 1.5, 1.5 * max(least, x.max()), 1 - (top - 1) / 8
+    bottom = min(bottom, y.min() - (top - 1) / 20)
+    ax.fill_between([least, right], bottom, limit, color=MIST, linewidth=0)
+    ax.axhline(1, color=GREY, linewidth=0.5)
+    _scatter(ax, x, y, passed)
+    ax.set(xscale="log", xlim=(left, right), ylim=(bottom, top + (top - 1) / 20), ylabel="R-hat")
+    ax.set_xlabel("effective sample size (the smaller of bulk and tail)")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    ax.xaxis.set_major_formatter("{x:,g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    worst = found.head(NAMED).itertuples()
+    names = [f"{r.Index}: R-hat {r.score:.3f}, ESS {r.ess:,.0f}" for r in worst]
+    name_points(ax, np.column_stack([x, y])[:NAMED], names, 40)
+    note = (
+        f"The limits are shaded: R-hat up to {limit:.3f}, and {least:,.0f} effective draws or more."
+    )
+    heading(ax, f"Convergence: {_tally(passed, 'parameter')}", note)
+    return ax
+
+
+def _scatter(ax: Axes, x: pd.Series, y: pd.Series, passed: pd.Series) -> None:
+    size, alpha = (4, 0.6) if len(x) < 800 else (2.2, 0.35)
+    ax.plot(x[passed], y[passed], "o", color=BLUE, ms=size, alpha=alpha, mew=0)
+    ax.plot(x[~passed], y[~passed], "X", color=RED, ms=size + 1.5, mew=0)
+
+
+def _tally(passed: pd.Series, noun: str) -> str:
+    whole = counted(len(passed), noun)
+    return f"{whole}, all within limits" if passed.all() else f"{(~passed).sum():,} of {whole} fail"

@@ -1,0 +1,139 @@
+"""A network's structure, and a junction tree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import networkx as nx
+from matplotlib.axes import Axes
+
+from pgmbayes.data.schema import Continuous, Label
+from pgmbayes.errors import PgmBayesError, TooLarge
+from pgmbayes.inference.asking import names_in
+from pgmbayes.inference.junction_tree import JunctionTree
+from pgmbayes.model import Model
+from pgmbayes.report.pictures.canvas import BLUE, FAINT, GREY, INK, MIST, RULE, Canvas
+from pgmbayes.report.pictures.grid import grid_layout
+from pgmbayes.report.pictures.layers import layered_layout
+from pgmbayes.report.pictures.lettering import SMALL, width, wrapped
+from pgmbayes.report.pictures.sheet import Box, Layout, Sheet, Sizes
+from pgmbayes.report.words import counted, number
+
+MOST_NODES, MOST_ARCS = 250, 600
+NAME_ROOM = 112.0
+
+
+def network(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
+    """The DAG. Arcs from the class are muted, and the others are as wide as their gain."""
+    dag, target = chosen_dag(result, variables), getattr(result, "target", None)
+    names = {node: wrapped(node, NAME_ROOM, bold=node == target) for node in dag}
+    height = 11 + 11 * max(name.count("\n") + 1 for name in names.values())
+    sizes = {n: (max(width(names[n], bold=n == target) + 20, 34), height) for n in dag}
+    layout, gains = layout_of(dag, sizes, target), _gains(result, dag)
+    rounded = {node for node in dag if isinstance(result.schema[node], Continuous)}
+    note = _note(dag, target, gains, bool(rounded))
+    sheet = Sheet.of(canvas, layout, _title(result, dag), note)
+    most = max([*gains.values(), 1e-9])
+    weights = {arc: 0.8 + 2.6 * max(gain, 0) / most for arc, gain in gains.items()}
+    draw_arcs(sheet, layout, target, weights, BLUE)
+    for node, box in layout.boxes.items():
+        fill, edge, ink = (INK, INK, "white") if node == target else ("white", GREY, INK)
+        sheet.box(box, fill, edge, height / 2 if node in rounded else 3)
+        _centred(sheet, box, names[node], color=ink, weight="bold" if node == target else "normal")
+    return sheet.ax
+
+
+def junction_tree(canvas: Canvas, tree: JunctionTree) -> Axes:
+    """The cliques, with each separator between the two that share it."""
+    if not tree.cliques:
+        raise PgmBayesError("This tree has no clique to draw: no discrete variable is unobserved.")
+    if len(tree.cliques) > MOST_NODES:
+        raise TooLarge(
+            f"The tree has {len(tree.cliques):,} cliques, and a picture holds {MOST_NODES}. "
+            "Read its .cliques and .separators instead."
+        )
+    forest, names = nx.DiGraph(), {}
+    for clique in reversed(tree.cliques):
+        forest.add_node((clique,))
+        names[clique,] = wrapped(", ".join(map(str, clique)), NAME_ROOM, 5, SMALL)
+    for (clique, parent), shared in tree.separators.items():
+        nx.add_path(forest, [(parent,), (clique, parent), (clique,)])
+        names[clique, parent] = wrapped(", ".join(map(str, shared)), 0.8 * NAME_ROOM, 5, SMALL)
+    sizes = {n: (width(t, SMALL) + 16, 22 + 10 * t.count("\n")) for n, t in names.items()}
+    layout = grid_layout(forest, sizes, gutter=18)
+    title = f"Junction tree: {counted(len(tree.cliques), 'clique')}, {counted(tree.cost, 'cell')}"
+    note = "Blue boxes are cliques. Grey ones are separators: what two neighbours share."
+    sheet = Sheet.of(canvas, layout, title, note)
+    for route in layout.routes.values():
+        sheet.line(route, GREY, 1, z=1)
+    for node, box in layout.boxes.items():
+        fill, edge, ink = (MIST, BLUE, INK) if len(node) == 1 else (FAINT, FAINT, GREY)
+        sheet.box(box, fill, edge, 6 if len(node) == 1 else 1)
+        _centred(sheet, box, names[node], size=SMALL, color=ink)
+    return sheet.ax
+
+
+def chosen_dag(result: Any, variables: Any) -> nx.DiGraph:
+    """Some of the variables, or all, with the arcs between them, in column order."""
+    kept = set(result.schema if variables is None else names_in(result.schema, variables))
+    if not kept:
+        raise PgmBayesError("variables is empty. Name at least one, or leave it out.")
+    dag = nx.DiGraph(result.dag)
+    dag.remove_nodes_from(set(dag) - kept)
+    if len(dag) > MOST_NODES or dag.number_of_edges() > MOST_ARCS:
+        raise TooLarge(
+            f"A picture holds {MOST_NODES} variables and {MOST_ARCS} arcs, and this one would have "
+            f"{len(dag):,} and {dag.number_of_edges():,}. Choose some with variables=[...]."
+        )
+    return dag
+
+
+def is_augmented(dag: nx.DiGraph, target: Label | None) -> bool:
+    """Whether the class is a parent of every attribute, and none has more than one other."""
+    attributes = [node for node in dag if node != target]
+    return bool(attributes) and all(
+        dag.has_edge(target, node) and dag.in_degree(node) <= 2 for node in attributes
+    )
+
+
+def layout_of(dag: nx.DiGraph, sizes: Sizes, target: Label | None) -> Layout:
+    if is_augmented(dag, target):
+        forest = nx.DiGraph(dag)
+        forest.remove_node(target)
+        return grid_layout(forest, sizes, target)
+    return grid_layout(dag, sizes) if nx.is_branching(dag) else layered_layout(dag, sizes)
+
+
+def draw_arcs(
+    sheet: Sheet, layout: Layout, target: Label | None, weights: Mapping[Any, float], color: str
+) -> None:
+    for arc, route in layout.routes.items():
+        if arc[0] == target:
+            sheet.arrow(route, RULE, 0.9, z=1)
+        else:
+            sheet.arrow(route, color, weights.get(arc, 1.1), z=2)
+
+
+def _centred(sheet: Sheet, box: Box, words: str, **style: Any) -> None:
+    sheet.text(box.left + box.width / 2, box.top + box.height / 2, words, ha="center", **style)
+
+
+def _gains(result: Any, dag: nx.DiGraph) -> dict[Any, float]:
+    if not hasattr(result, "record"):
+        return {}
+    arcs = Model(result.record).arcs[["parent", "child", "gain"]].itertuples(index=False)
+    return {(parent, child): gain for parent, child, gain in arcs if dag.has_edge(parent, child)}
+
+
+def _title(result: Any, dag: nx.DiGraph) -> str:
+    whole = len(result.schema)
+    nodes = counted(whole, "variable")
+    nodes = nodes if len(dag) == whole else f"{len(dag):,} of {nodes}"
+    return f"Network of {nodes} and {counted(dag.number_of_edges(), 'arc')}"
+
+
+def _note(dag: nx.DiGraph, target: Label | None, gains: Mapping[Any, float], rounded: bool) -> str:
+    notes = ["The dark box is the class, and its arcs are grey."] * (target in dag)
+    if gains:
+        ends = dict.fromkeys(number(end(gains.values()), 3) for end in (min, max))
+        notes.append(f"Blue arcs widen with their gain, here {' to '.join(ends)} nats.")
+    return " ".join(notes + ["Rounded boxes are continuous."] * rounded)

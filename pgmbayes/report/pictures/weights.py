@@ -1,0 +1,48 @@
+"""Why one row got its class: each attribute's weight of evidence."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.report.pictures.answers import write_values
+from pgmbayes.report.pictures.canvas import AMBER, GREY, INK, ROW, SKY, Canvas, heading, name_rows
+from pgmbayes.report.words import percent
+
+MOST_ATTRIBUTES = 20
+
+
+def weight_of_evidence(
+    canvas: Canvas,
+    posterior: Posterior,
+    *,
+    row: Any,
+    state: Any = None,
+    against: Any = None,
+    prob: float = 0.94,
+) -> Axes:
+    """The prior odds, then the attributes with the most weight first, then the rest together."""
+    whole = posterior.weight_of_evidence(row, state, against, prob=prob)
+    order = 1 + np.argsort(-whole["weight"].abs().to_numpy()[1:], kind="stable")
+    table, rest = (
+        whole.iloc[[0, *order[:MOST_ATTRIBUTES]]],
+        whole["weight"].iloc[order[MOST_ATTRIBUTES:]],
+    )
+    names, weights = [*table.index], [*table["weight"]]
+    if len(rest):
+        names, weights = [*names, f"({len(rest):,} others)"], [*weights, rest.sum()]
+    ax = canvas.axes(56 + ROW * len(names))
+    name_rows(ax, names)
+    ax.barh(range(len(names)), weights, 0.62, color=[SKY if w >= 0 else AMBER for w in weights])
+    ax.hlines(range(len(table)), table["lower"], table["upper"], color=INK, linewidth=1)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.use_sticky_edges = False
+    ax.set_xlabel("change in the log odds (nats)")
+    write_values(ax, [f"{weight:+.2f}".replace("-", "−") for weight in weights])
+    note = (
+        f"Blue speaks for the first class and amber for the second. Together they make log odds of "
+        f"{whole['weight'].sum():.2f}. Lines are {percent(prob)} credible intervals."
+    )
+    heading(ax, f"Weight of evidence: {whole.columns.name}", note)
+    return ax

@@ -1,0 +1,112 @@
+"""The tables that views and the report share."""
+
+from collections.abc import Mapping
+from itertools import islice, product
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+from pgmbayes.checks.verdict import ADVICE, CheckReport
+from pgmbayes.checks.verdict import _outline as outline
+from pgmbayes.data.family import Family
+from pgmbayes.data.schema import Discrete, Label, Variable
+from pgmbayes.errors import listing
+from pgmbayes.model.text import type_of
+from pgmbayes.report.blocks import Block, Cell, Paragraph, Table
+from pgmbayes.report.words import counted, number
+
+MOST_STATES = 8
+
+
+def frame_table(frame: pd.DataFrame, most: int, names: int = 0, note: str = "") -> Table:
+    """A frame's first rows, without its index. The first ``names`` columns hold labels."""
+    rows = [
+        [Cell(value, style="name") if n < names else _cell(value) for n, value in enumerate(row)]
+        for row in frame.head(most).itertuples(index=False)
+    ]
+    return Table(list(frame.columns), rows, f"{note} {first_of(most, len(frame), 'row')}".strip())
+
+
+def first_of(shown: int, total: int, noun: str) -> str:
+    """A sentence if something is left out."""
+    return f"These are the first {shown:,} of {counted(total, noun)}." if shown < total else ""
+
+
+def variables_table(
+    families: Mapping[Label, Family], most: int, used: Mapping[Label, float] | None = None
+) -> Table:
+    """Each variable's type, states and parents, and perhaps the rows that its family ``used``."""
+    rows = []
+    for name, family in islice(families.items(), most):
+        parents = ", ".join(str(parent.name) for parent in family.parents)
+        row = [
+            Cell(text, style="name")
+            for text in (name, type_of(family.node), _states(family.node), parents)
+        ]
+        rows.append(row + ([Cell(f"{used[name]:,.0f}")] if used else []))
+    columns = ["variable", "type", "states", "parents", *["rows"] * bool(used)]
+    return Table(columns, rows, first_of(most, len(families), "variable"))
+
+
+def cpd_table(
+    family: Family, cells: list[list[Cell]], note: str = "", more: tuple[str, ...] = ()
+) -> Table:
+    """A CPD's first rows, each after its parents' states. ``more`` names further columns."""
+    terms = [f"slope on {parent.name}" for parent in family.continuous]
+    terms = ["intercept" if terms else "mean", *terms, "variance"]
+    own = family.node.states if isinstance(family.node, Discrete) else terms
+    shown, given = len(cells[0]) - len(more), product(*(p.states for p in family.discrete))
+    rows = [
+        [*(Cell(state, style="name") for state in states), *row]
+        for states, row in zip(given, cells, strict=False)
+    ]
+    total = int(np.prod(family.configurations))
+    notes = [note, first_of(len(rows), total, "row"), first_of(shown, len(own), "column")]
+    columns = [*(parent.name for parent in family.discrete), *own[:shown], *more]
+    return Table(columns, rows, " ".join(filter(None, notes)))
+
+
+def verdict(report: CheckReport) -> list[Block]:
+    """The outcome, that of each check, what was not run and, after a failure, what to do."""
+    table, verdicts = report.table, report.verdicts
+    if report.passed:
+        text = f"Check passed: all {counted(len(table), 'comparison')} kept their limits."
+    else:
+        where = f", at {listing(report.failed_nodes, 5)}" if report.failed_nodes else ""
+        text = f"Check failed: {(~table['passed']).sum():,} of {len(table):,} comparisons{where}."
+    rows = [
+        [
+            Cell(name, style="name"),
+            Cell(outcome, style="words" if outcome == "not run" else outcome),
+            Cell(outline(name, table[table["check"] == name]), style="words"),
+        ]
+        for name, outcome in verdicts.items()
+    ]
+    advice = [ADVICE[name] for name, outcome in verdicts.items() if outcome == "failed"][:1]
+    return [
+        Paragraph(text, "passed" if report.passed else "failed"),
+        Table([], rows),
+        *map(Paragraph, advice),
+        *(Paragraph(sentence, "note") for sentence in report.skipped),
+    ]
+
+
+def comparisons_table(table: pd.DataFrame, most: int) -> Table:
+    """The worst of a check's comparisons."""
+    columns = ["quantity", "check", "test", "sampled", "exact", "score", "limit", "passed"]
+    return frame_table(table[columns], most, 3, "The worst come first.")
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, bool | np.bool_):
+        return Cell("yes", style="words") if value else Cell("no", style="failed")
+    if isinstance(value, Integral):
+        return Cell(f"{int(value):,}")
+    return Cell(number(float(value))) if isinstance(value, Real) else Cell(value, style="words")
+
+
+def _states(variable: Variable) -> str:
+    states = variable.states if isinstance(variable, Discrete) else ()
+    more = f" and {len(states) - MOST_STATES:,} more" * (len(states) > MOST_STATES)
+    return ", ".join(map(str, states[:MOST_STATES])) + more

@@ -1,0 +1,173 @@
+"""What results look like in Jupyter: compact HTML, with no picture and no script."""
+
+from functools import singledispatch
+from itertools import islice
+
+import numpy as np
+
+from pgmbayes.checks.calibration import Calibration
+from pgmbayes.checks.predictive import PredictiveCheck
+from pgmbayes.checks.verdict import CheckReport
+from pgmbayes.cpds.labelled import CPD
+from pgmbayes.data.schema import Discrete
+from pgmbayes.inference.answer import Answer
+from pgmbayes.inference.junction_tree import JunctionTree
+from pgmbayes.inference.network import Network
+from pgmbayes.model import Model
+from pgmbayes.model.text import prior_lines
+from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.report.blocks import Block, Cell, Fold, Paragraph, Table, html
+from pgmbayes.report.estimates import HOW_TO_READ, MOST_COLUMNS, estimates
+from pgmbayes.report.tables import (
+    comparisons_table,
+    cpd_table,
+    first_of,
+    frame_table,
+    variables_table,
+    verdict,
+)
+from pgmbayes.report.words import counted, likeliest, number, percent, share, state_name
+
+MOST_ROWS, MOST_NODES, MOST_PARAMETERS = 20, 12, 60
+
+
+def view(result: object) -> str:
+    """The HTML of any result."""
+    return html("view.html", blocks=_blocks(result))
+
+
+@singledispatch
+def _blocks(result: object) -> list[Block]:
+    return [Paragraph(repr(result), "code")]
+
+
+@_blocks.register
+def _model(model: Model) -> list[Block]:
+    record, arcs = model.record, model.arcs
+    free = counted(sum(f.free_parameters for f in record.families.values()), "free parameter")
+    used = {name: statistics.rows for name, statistics in record.statistics.items()}
+    explained = "Arcs between attributes, in nats: gain = rows × (cmi − threshold)."
+    left_out = record.schema.left_out[:MOST_ROWS]
+    return [
+        Paragraph(f"Model of {record.title}", "title"),
+        Paragraph(f"Description length {model.description_length:,.1f} nats, {free}.", "note"),
+        variables_table(record.families, MOST_ROWS, used),
+        *(Paragraph(f"Left out: {name!r} ({reason})", "note") for name, reason in left_out),
+        *[frame_table(arcs, MOST_NODES, 2, explained)] * bool(len(arcs)),
+        Paragraph("\n  ".join(["Prior", *prior_lines(record)]), "code"),
+    ]
+
+
+@_blocks.register
+def _network(network: Network) -> list[Block]:
+    free = sum(family.free_parameters for family in network.families.values())
+    counts = {"node": len(network.schema), "arc": len(network.dag.edges), "free parameter": free}
+    title = ", ".join(counted(count, noun) for noun, count in counts.items())
+    return [Paragraph(f"Network: {title}", "title"), variables_table(network.families, MOST_ROWS)]
+
+
+@_blocks.register
+def _posterior(posterior: Posterior) -> list[Block]:
+    title, run = _opening(posterior, 2)
+    nodes = list(islice(posterior.schema, MOST_NODES))
+    more = first_of(len(nodes), len(posterior.schema), "variable")
+    return [
+        Paragraph(title, "title"),
+        Paragraph(f"{run} {HOW_TO_READ}", "note"),
+        *(estimates(posterior, node, MOST_PARAMETERS, node == nodes[0]) for node in nodes),
+        Paragraph(f"{more} summary() has every parameter.", "note"),
+    ]
+
+
+@_blocks.register
+def _answer(answer: Answer) -> list[Block]:
+    table, notes = answer.table.reset_index(drop=True), []
+    if answer.continuous:
+        notes.append(
+            f"A new value lies between lower and upper {percent(answer.prob)} of the time."
+        )
+        shown = frame_table(table, 1)
+    else:
+        rows = [
+            [
+                Cell(state_name(answer.states[n]), style="name"),
+                *(Cell(share(p, 4)) for p in row),
+                Cell("", bar=tuple(row)),
+            ]
+            for n, *row in likeliest(table, MOST_ROWS).itertuples()
+        ]
+        shown = Table(
+            [state_name(tuple(v.name for v in answer.variables)), *table.columns, ""], rows
+        )
+        notes += [f"{percent(answer.prob)} credible intervals."] * answer.uncertain
+        if len(table) > MOST_ROWS:
+            notes.append(f"These are the {MOST_ROWS} most probable of {len(table):,} states.")
+    notes += [] if answer.ess is None else [f"Effective sample size {answer.ess:,.0f}."]
+    return [Paragraph(answer.title, "title"), shown, Paragraph(" ".join(notes), "note")]
+
+
+@_blocks.register
+def _cpd(cpd: CPD) -> list[Block]:
+    table, discrete = (
+        cpd.table.iloc[: 2 * MOST_ROWS, :MOST_COLUMNS],
+        isinstance(cpd.family.node, Discrete),
+    )
+    unseen = set(cpd.unseen)
+    cells = [
+        [Cell(number(value), shade=value if discrete else None) for value in row]
+        + [Cell("unseen" * (label in unseen), style="words")] * bool(unseen)
+        for label, row in zip(table.index, np.asarray(table), strict=True)
+    ]
+    fallback = "the uniform distribution" if discrete else "the regression on all rows"
+    note = f"No row of the data had an unseen configuration, which gets {fallback}." * bool(unseen)
+    return [
+        Paragraph(f"P({cpd.family})", "title"),
+        cpd_table(cpd.family, cells, note, ("",) * bool(unseen)),
+    ]
+
+
+@_blocks.register
+def _junction_tree(tree: JunctionTree) -> list[Block]:
+    onward = {clique: (shared, parent) for (clique, parent), shared in tree.separators.items()}
+    cells, rows = tree.graph.nodes(data="cells"), []
+    for clique in tree.cliques[:MOST_ROWS]:
+        scopes = (clique, *onward.get(clique, ((), ("(a root)",))))
+        rows.append(
+            [*(Cell(state_name(s), style="name") for s in scopes), Cell(f"{cells[clique]:,}")]
+        )
+    columns = ["clique", "separator", "next clique toward the root", "cells"]
+    table = Table(columns, rows, first_of(MOST_ROWS, len(tree.cliques), "clique"))
+    return [Paragraph(_opening(tree, 1)[0], "title"), table]
+
+
+@_blocks.register
+def _check(report: CheckReport) -> list[Block]:
+    worst = comparisons_table(report.table, 6)
+    return [*verdict(report), Fold("The worst comparisons", [worst], not report.passed)]
+
+
+@_blocks.register
+def _predictive_check(check: PredictiveCheck) -> list[Block]:
+    table = check.table[["observed", "lower", "upper", "p_value"]].reset_index()
+    note = "lower and upper hold 94% of the simulated tables. The most extreme come first."
+    return [
+        Paragraph(_opening(check, 1)[0], "passed" if check.passed else "failed"),
+        *map(Paragraph, check.findings),
+        frame_table(table, 6, 1, note),
+    ]
+
+
+@_blocks.register
+def _calibration(calibration: Calibration) -> list[Block]:
+    outcome, coverage = _opening(calibration, 2)
+    table = calibration.table.rename_axis("quantity").reset_index()
+    return [
+        Paragraph(outcome, "passed" if calibration.passed else "failed"),
+        Paragraph(coverage),
+        frame_table(table, 6, 1, "The worst come first."),
+    ]
+
+
+def _opening(result: object, lines: int) -> list[str]:
+    """The first lines of a result's text, so that both views say the same."""
+    return repr(result).split("\n")[:lines]

@@ -1,0 +1,59 @@
+"""Numbers and labels as pictures, views and the report all write them."""
+
+import math
+from itertools import islice, product
+
+import numpy as np
+import pandas as pd
+
+from pgmbayes.data.family import Family
+
+
+def number(value: float, digits: int = 4) -> str:
+    """So many significant digits or, for an ordinary large number, all the whole ones."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "−∞" if value < 0 else "∞"
+    if value and not 1e-4 <= abs(value) < 10.0 ** max(9, digits):
+        return f"{value:.{digits - 1}e}".replace("-", "−")
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits - 1}e}")))) if value else digits
+    return f"{value + 0.0:,.{max(0, digits - 1 - magnitude)}f}".replace("-", "−")
+
+
+def apart(*values: float) -> list[str]:
+    """Numbers with the digits that it takes to tell them from each other."""
+    finite = [value for value in values if math.isfinite(value)] or [0.0]
+    span, size = max(finite) - min(finite), max(map(abs, finite))
+    digits = math.floor(math.log10(size)) - math.floor(math.log10(span)) + 2 if span else 4
+    return [number(value, min(max(digits, 3), 15)) for value in values]
+
+
+def share(value: float, places: int = 3) -> str:
+    """A probability, which is never rounded to impossible or certain."""
+    step = 10.0**-places
+    if 0 < value < step / 2:
+        return f"<{step:.{places}f}"
+    return f">{1 - step:.{places}f}" if 1 - step / 2 <= value < 1 else f"{value:.{places}f}"
+
+
+def percent(prob: float) -> str:
+    return f"{100 * prob:g}%"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def state_name(state: object) -> str:
+    """One state, or the states of a joint."""
+    return ", ".join(map(str, state)) if isinstance(state, tuple) else str(state)
+
+
+def configurations(family: Family, most: int) -> list[str]:
+    """The first so many rows of a CPD, each by its discrete parents' states."""
+    rows = product(*(parent.states for parent in family.discrete))
+    return [state_name(row) for row in islice(rows, most)]
+
+
+def likeliest(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    """An answer's most probable rows, in their own order."""
+    return table.iloc[np.sort(np.argsort(-table["probability"].to_numpy(), kind="stable")[:most])]
