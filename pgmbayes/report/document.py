@@ -4,7 +4,7 @@ import base64
 import io
 import os
 import platform
-from importlib.metadata import version
+from importlib.metadata import distributions
 from itertools import islice
 from typing import Any
 
@@ -213,7 +213,8 @@ def _provenance(posterior: Any) -> list[Block]:
         settings |= {name: value for name, value in posterior.settings.items() if name != "coupled"}
     else:
         settings |= {"draws": posterior.size, "seed": posterior.seed}
-    versions = {"Python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    versions = {"Python": platform.python_version()}
+    versions |= {name: found.version for name in PACKAGES for found in distributions(name=name)}
     rows = [
         [Cell(name, style="name"), Cell(value, style="words")] for name, value in settings.items()
     ]
