@@ -49,7 +49,8 @@ def speed(folder):
     heading("Network", "First read (s)", "Again (s)", "pyAgrum (s)", "Ratio")
     for source in sorted((public_data() / "networks").glob("*.bif*")):
         path = plain_copy(source, folder)
-        cold = float(subprocess.check_output([sys.executable, "-c", FIRST_READ, path]))
+        fresh = [sys.executable, "-c", FIRST_READ, path]
+        cold = min(float(subprocess.check_output(fresh)) for _ in range(3))
         ours = best_time(partial(pb.read_network, path))[0]
         theirs = best_time(partial(pyagrum.loadBN, str(path)))[0]
         row(path.stem, f"{cold:.3f}", f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs:.1f}")
@@ -91,8 +92,9 @@ def pyagrum_on_genie():
     reference = json.loads((public_data() / "reference" / "formats.json").read_text())
     network = pyagrum.loadBN(str(public_data() / "networks" / "formats" / "genie_benefits.xdsl"))
     engine = pyagrum.LazyPropagation(network)
+    ids = {network.variable(node).description(): node for node in network.nodes()}
     gap = max(
-        np.abs(engine.posterior(name).toarray() - list(marginal.values())).max()
+        np.abs(engine.posterior(ids[name]).toarray() - list(marginal.values())).max()
         for name, marginal in reference["genie_benefits.xdsl"]["marginals"].items()
     )
     row("GeNIe's own .xdsl", f"{gap:.0e}", "the reference")

@@ -1,7 +1,8 @@
 """The Bayesian Interchange Format, as bnlearn, JavaBayes, pyAgrum and pgmpy write it."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -11,7 +12,14 @@ from lark import Token
 from pgmbayes.errors import DataError, suggestion
 from pgmbayes.formats.interchange.draft import Draft, Node, at, numbers, unsupported
 from pgmbayes.formats.interchange.labels import Spelling
-from pgmbayes.formats.interchange.syntax import line_of, parse, unquoted, without_comments, words
+from pgmbayes.formats.interchange.syntax import (
+    QUOTED,
+    line_of,
+    parse,
+    unquoted,
+    without_comments,
+    words,
+)
 
 _NAME = r"(?!(network|variable|probability|property|type|discrete|default|table)$)"
 _NAME += r"(?!\d+[eE][-+]?\d+$)([A-Za-z_]|\d+[A-Za-z_])[A-Za-z0-9_.-]*"
@@ -22,7 +30,7 @@ start: (_network | variable | probability)*
 _network: "network" _TITLE? "{" _PROPERTY* "}"
 variable: "variable" NAME "{" (_PROPERTY | type)* "}"
 type: "type" KIND ("[" COUNT "]" STATES)? ";"
-probability: "probability" FAMILY "{" (_PROPERTY | ROW | TABLE | DEFAULT)* "}"
+probability: "probability" FAMILY "{" (_PROPERTY | ROWS | TABLE | DEFAULT)* "}"
 
 NAME: /"(?:[^"\\]|\\.)*+"|[^\s{}";][^{}";\n]*+/
 _TITLE: /"[^"]*+"|[^\s{}"][^{}"\n]*+/
@@ -30,13 +38,14 @@ KIND: /[a-z]+/
 COUNT: /[0-9]{1,9}/
 STATES: /\{(?:"(?:[^"\\]|\\.)*+"|[^"{};]++)*+\}/
 FAMILY: /\((?:"(?:[^"\\]|\\.)*+"|[^"(){};]++)*+\)/
-ROW: /\((?:"(?:[^"\\]|\\.)*+"|[^"{};]++)*+;/
+ROWS: /(?:\((?:"(?:[^"\\]|\\.)*+"|[^"{};]++)*+;\s*+)++/
 TABLE: /table\b[^;{}()]*+;/
 DEFAULT: /default\b[^;{}()]*+;/
 _PROPERTY: /property\b(?:"[^"]*+"|[^";]++)*+;/
 %ignore /\s+/
 """
 
+_ROW = re.compile(rf'(\((?:{QUOTED}|[^";]++)*+);\s*')
 _COMMENT = r"(?<!:)//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
 _SUBJECT = r'(?:\bvariable\s+|\bprobability\s*\(\s*)"?([^\s"|(){]+)'
 
@@ -89,7 +98,7 @@ def _define(draft: Draft, family: Token, *entries: Token) -> None:
     *configurations, width = draft.shape(name, parents, line)
     size = math.prod(configurations)
     table, lines = np.zeros((size, width)), np.zeros(size, int)
-    general = [entry for entry in entries if entry.type != "ROW"]
+    general = [entry for entry in entries if entry.type != "ROWS"]
     if len(general) > 1:
         raise DataError(at(line_of(general[1]), name, "It has a second 'table' or 'default'."))
     for entry in general:
@@ -98,37 +107,45 @@ def _define(draft: Draft, family: Token, *entries: Token) -> None:
             name, values, table.size if entry.type == "TABLE" else width, line_of(entry)
         )
         table[:], lines[:] = values.reshape(width, -1).T, line_of(entry)
-    rows = [entry for entry in entries if entry.type == "ROW"]
-    for place, (row, cells) in _placed(draft, name, parents, rows).items():
-        draft.require_size(name, cells, width, line_of(row))
-        table[place], lines[place] = numbers(cells, line_of(row), name), line_of(row)
+    rows = (row for entry in entries if entry.type == "ROWS" for row in _rows(entry))
+    for place, (row_line, cells) in _placed(draft, name, parents, rows).items():
+        draft.require_size(name, cells, width, row_line)
+        table[place], lines[place] = numbers(cells, row_line, name), row_line
     if not lines.all():
         missing = draft.configuration(parents, int(lines.argmin()))
         raise DataError(at(line, name, f"Its table lacks {missing}."))
     draft.define(name, parents, table.ravel(), line, lines)
 
 
+def _rows(run: Token) -> Iterator[tuple[int, str]]:
+    """Each row with its line. A whole run of them is one token, since tokens are what is slow."""
+    line = line_of(run)
+    for found in _ROW.finditer(run):
+        yield line, found[1]
+        line += found[0].count("\n")
+
+
 def _placed(
-    draft: Draft, name: str, parents: Sequence[str], rows: Sequence[Token]
-) -> dict[int, tuple[Token, list[str]]]:
-    """Each row with its entries, by its place in the table."""
+    draft: Draft, name: str, parents: Sequence[str], rows: Iterable[tuple[int, str]]
+) -> dict[int, tuple[int, list[str]]]:
+    """Each row's line and entries, by its place in the table."""
     codes = [{state: code for code, state in enumerate(draft.states[p])} for p in parents]
-    placed: dict[int, tuple[Token, list[str]]] = {}
-    for row in rows:
+    placed: dict[int, tuple[int, list[str]]] = {}
+    for line, row in rows:
         named, _, cells = row[1:].rpartition(")")
         states, place = _labels(named, len(parents)), 0
         if len(states) != len(parents):
             problem = f"It has {len(parents)} parents, and this row names {len(states)} states."
-            raise DataError(at(line_of(row), name, problem))
+            raise DataError(at(line, name, problem))
         for parent, known, state in zip(parents, codes, states, strict=True):
             if state not in known:
                 problem = f"Parent {parent!r} has no state {state[:60]!r}."
-                raise DataError(at(line_of(row), name, f"{problem} {suggestion(state, known)}"))
+                raise DataError(at(line, name, f"{problem} {suggestion(state, known)}"))
             place = place * len(known) + known[state]
         if place in placed:
-            problem = f"This row repeats the one on line {line_of(placed[place][0])}."
-            raise DataError(at(line_of(row), name, problem))
-        placed[place] = row, _cells(cells)
+            problem = f"This row repeats the one on line {placed[place][0]}."
+            raise DataError(at(line, name, problem))
+        placed[place] = line, _cells(cells)
     return placed
 
 
