@@ -24,6 +24,8 @@ class Context:
 
     condition: Callable[[], str]
     log_evidence: Callable[[], float]
+    source: object
+    """Whatever was asked: answers from the same one have draws that line up."""
     prob: float = 0.94
     ess: float | None = None
 
@@ -125,11 +127,7 @@ class Answer(Displayed):
         """
         if not isinstance(other, Answer) or self.variables != other.variables:
             raise PgmBayesError(f"A contrast needs two answers about one variable: {self.title}.")
-        if self.uncertain and other.uncertain:
-            paired = self._draws.shape == other._draws.shape
-        else:
-            paired = self.uncertain == other.uncertain
-        if not paired:
+        if (self.uncertain or other.uncertain) and self._context.source != other._context.source:
             raise PgmBayesError("These answers' draws do not line up. Ask one posterior both.")
         columns = {}
         for name, compare in (("difference", np.subtract), ("ratio", np.divide)):
@@ -221,7 +219,11 @@ def mixture(answers: Sequence[Answer], weights: ArrayLike) -> Answer:
         predictive = np.hstack([a._predictive * [[share], [1], [1], [1]] for share, a in pairs])
     else:
         predictive = np.sum([share * answer._predictive for share, answer in pairs], axis=0)
-    context = replace(answers[0]._context, log_evidence=partial(_mixed_log_evidence, pairs))
+    context = replace(
+        answers[0]._context,
+        log_evidence=partial(_mixed_log_evidence, pairs),
+        source=tuple(answer._context.source for answer in answers),
+    )
     drawing = partial(_mixed_draws, answers) if answers[0].uncertain else None
     return replace(answers[0], _predictive=predictive, _context=context, _drawing=drawing)
 

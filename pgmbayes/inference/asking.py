@@ -1,7 +1,7 @@
 """Queries under the user's labels, put to one network or to a posterior's draws."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,6 +18,9 @@ from pgmbayes.inference.logs import log_sum, normalised
 from pgmbayes.inference.parameters import Parameters
 from pgmbayes.inference.plan import TREE, Engine, Scope
 from pgmbayes.inference.question import Question, impossible, log_evidence, sentence
+
+WORK_PER_PLAN = 200_000
+"""Past this much work per node, trying other plans adds little to a calibration's time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,19 +81,24 @@ def query(
 def marginals(source: Source, evidence: Evidence, prob: float = 0.94) -> dict[Label, Answer]:
     """An answer about each unobserved variable, in column order."""
     names = [name for name in source.graph.families if name not in evidence.values]
-    return dict(zip(names, _marginals(source, evidence, names, prob), strict=True))
+    whole = _Inquiry(source, evidence, tuple([(name,) for name in names]), TREE, prob)
+    answers = (answer for inquiry in _affordable(whole) for answer in inquiry.answers())
+    return dict(zip(names, answers, strict=True))
 
 
-def _marginals(source: Source, evidence: Evidence, names: list[Label], prob: float) -> list[Answer]:
-    """One calibration if it fits. Otherwise two halves, in each of which more nodes are barren."""
-    try:
-        return _Inquiry(source, evidence, tuple([(name,) for name in names]), TREE, prob).answers()
-    except TooLarge:
-        if len(names) < 2:
-            raise
-    half = len(names) // 2
-    later = _marginals(source, evidence, names[half:], prob)
-    return _marginals(source, evidence, names[:half], prob) + later
+def _affordable(whole: "_Inquiry") -> Iterator["_Inquiry"]:
+    """One calibration, unless it is too large or far dearer than one for each half of the nodes.
+
+    For half of the nodes more are barren, and the edges between their parents go with them.
+    """
+    work, half = whole.work(), len(whole.groups) // 2
+    if half and work > WORK_PER_PLAN * len(whole.question.plan.pieces):
+        halves = [replace(whole, groups=g) for g in (whole.groups[:half], whole.groups[half:])]
+        if 2 * sum(inquiry.work() for inquiry in halves) <= work:
+            for inquiry in halves:
+                yield from _affordable(inquiry)
+            return
+    yield whole
 
 
 def is_name(schema: Schema, variable: Any) -> bool:
@@ -135,9 +143,8 @@ class _Inquiry:
         source, schema = self.source, self.source.graph.schema
         log_total, arrays = self.question.solve(source.point) if source.point else self.drawn
         self.question.require_possible(source.main, log_total)
-        context = Context(
-            self.condition, partial(source.log_evidence, self.evidence, self.engine), self.prob
-        )
+        evidence = partial(source.log_evidence, self.evidence, self.engine)
+        context = Context(self.condition, evidence, source, self.prob)
         weights = None
         if source.point is None:
             weights = normalised(log_total, 0)
@@ -154,6 +161,12 @@ class _Inquiry:
             )
             for place, group in enumerate(self.groups)
         ]
+
+    def work(self) -> float:
+        try:
+            return self.question.plan.tree.work
+        except TooLarge:
+            return math.inf
 
     def condition(self) -> str:
         return sentence(self.evidence.phrases(self.source.graph.schema))

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from pgmbayes.data.schema import Label
@@ -53,6 +54,14 @@ class Tree:
     constants: Sequence[int]
     answers: Sequence[Seat | None]
 
+    @cached_property
+    def work(self) -> int:
+        """The cells that a calibration touches: each message passes over both of its cliques."""
+        ends = ((c, self.cliques[c.parent.clique]) for c in self.cliques if c.parent)
+        return sum(clique.cells * (1 + len(clique.factors)) for clique in self.cliques) + sum(
+            2 * (child.cells + parent.cells) for child, parent in ends
+        )
+
 
 def join_cliques(
     triangulation: Triangulation,
@@ -62,7 +71,6 @@ def join_cliques(
 ) -> Tree:
     """The tree of a triangulation that has each of the scopes within a clique."""
     cliques = _maximal_cliques(triangulation, sizes)
-    owner = {name: c for c, clique in enumerate(cliques) for name in clique.variables[: clique.own]}
     members = [set(clique.variables) for clique in cliques]
     holding = defaultdict[Label, list[int]](list)
     for c in sorted(range(len(cliques)), key=lambda c: cliques[c].cells):
@@ -74,10 +82,10 @@ def join_cliques(
         c = next(c for c in rarest if c > after and members[c].issuperset(scope))
         return _seat(scope, c, cliques[c].variables)
 
-    for clique in cliques:
+    # Any later clique that holds a separator will do, and a small one absorbs it more cheaply.
+    for c, clique in enumerate(cliques):
         if clique.separator:
-            c = owner[clique.separator[0]]
-            clique.parent = _seat(clique.separator, c, cliques[c].variables)
+            clique.parent = smallest(clique.separator, after=c)
     for f, scope in enumerate(factors):
         if scope:
             seat = smallest(scope)

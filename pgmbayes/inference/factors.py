@@ -56,7 +56,9 @@ def log_density(
     """The same in logs, for a continuous node that is observed with its continuous parents."""
     parents = known_parents(name, parameters, values)
     pick = picker(name, parameters, values, scope)
-    return parameters.log_density(name, pick, parents, _column(values[name]))
+    # A value so far out that its square overflows has density 0, which the callers report.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return parameters.log_density(name, pick, parents, _column(values[name]))
 
 
 def known_parents(name: Label, parameters: Parameters, values: Mapping[Label, Any]) -> list[Array]:

@@ -1,6 +1,6 @@
 """A network typed in by the user: its tables checked, and rounding mended."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def checked_tables(
 
 
 def _variable(name: Label, states: Any, table: object) -> Variable:
-    if isinstance(states, str) or not isinstance(states, Iterable | None):
+    if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable | None):
         raise DataError(f"The states of {name!r} must be a list of labels, not {states!r}.")
     labels = (
         () if states is None else tuple(states.tolist() if hasattr(states, "tolist") else states)
@@ -56,7 +56,8 @@ def _variable(name: Label, states: Any, table: object) -> Variable:
             f"Variable {name!r} has no states. List them or, if it is continuous, give a "
             "LinearGaussian for its table."
         )
-    if len(set(labels)) < len(labels) or any(is_empty(label) for label in labels):
+    usable = {label for label in labels if isinstance(label, Hashable) and not is_empty(label)}
+    if len(usable) < len(labels):
         raise DataError(f"The states of {name!r} are {listing(labels)}. Give each its own label.")
     return Discrete(name, labels)
 

@@ -10,10 +10,18 @@ import pgmbayes as pb
 YES_NO = [True, False]
 
 
-def burglary():
-    def chance(p):
-        return np.stack([p, 1 - np.asarray(p)], axis=-1)
+def chance(p):
+    return np.stack([p, 1 - np.asarray(p)], axis=-1)
 
+
+def star(children):
+    """A fair ``hub``, and children 0, 1, ... that are true with two probabilities each."""
+    tables = {"hub": chance(0.5)} | dict(enumerate(map(chance, children)))
+    parents = dict.fromkeys(range(len(children)), ("hub",))
+    return pb.Network.from_tables(dict.fromkeys(tables, YES_NO), parents, tables)
+
+
+def burglary():
     return pb.Network.from_tables(
         dict.fromkeys("BEAJM", YES_NO),
         {"A": ["B", "E"], "J": ["A"], "M": ["A"]},

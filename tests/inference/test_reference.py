@@ -11,7 +11,6 @@ NETWORKS = [
     *("hepar2", "insurance", "link", "mildew", "munin1", "pathfinder", "pigs", "sachs"),
     *("survey", "water", "win95pts"),
 ]
-CALIBRATED_WHOLE = set(NETWORKS) - {"link", "munin1"}
 
 
 def read(shared_data, name):
@@ -33,7 +32,6 @@ def test_both_engines_match_every_case(shared_data, name):
             assert found == pytest.approx(case["log_evidence"], abs=1e-9)
             for variable, expected in case["marginals"].items():
                 assert_matches(network.query(variable, given, engine=engine), expected)
-    if name in CALIBRATED_WHOLE:
-        marginals = network.marginals(cases[-1]["evidence"])
-        for variable, expected in cases[-1]["marginals"].items():
-            assert_matches(marginals[variable], expected)
+    marginals = network.marginals(cases[-1]["evidence"])
+    for variable, expected in cases[-1]["marginals"].items():
+        assert_matches(marginals[variable], expected)

@@ -1,0 +1,33 @@
+"""A closed-form posterior's draws, looked at one at a time or passed off as a sampler's."""
+
+from dataclasses import dataclass
+
+import pgmbayes as pb
+
+
+def network_of(posterior, draw):
+    cpds = {node: posterior.drawn(node) for node in posterior.schema}
+    single = {node: type(cpd)(*(a[draw] for a in vars(cpd).values())) for node, cpd in cpds.items()}
+    return pb.Network(posterior.schema, posterior.record.families, single)
+
+
+@dataclass(frozen=True, eq=False)
+class DrawsOnly(pb.Posterior):
+    """The same draws, with no closed form to fall back on."""
+
+    closed: pb.Posterior
+    independent: bool = True
+
+    @property
+    def record(self):
+        return self.closed.record
+
+    @property
+    def size(self):
+        return self.closed.size
+
+    def drawn(self, node):
+        return self.closed.drawn(node)
+
+    def summary(self, prob=0.94):
+        return self.closed.summary(prob)
