@@ -146,7 +146,12 @@ def _moments(values: Array, cell: Array, weights: Array, shape: tuple[int, ...])
     mean = np.stack([ratio(np.bincount(cell, weights * x, size), count) for x in values], axis=-1)
     deviations = values - mean.T[:, cell]
     scatter = np.empty((size, width, width))
-    for i, j in zip(*np.triu_indices(width), strict=True):
-        products = np.bincount(cell, weights * deviations[i] * deviations[j], size)
-        scatter[:, i, j] = scatter[:, j, i] = products
+    if size < width**2:  # one matrix product per cell, or else one pass per pair of columns
+        for place in range(size):
+            inside = cell == place
+            scatter[place] = (deviations[:, inside] * weights[inside]) @ deviations[:, inside].T
+    else:
+        for i, j in zip(*np.triu_indices(width), strict=True):
+            products = np.bincount(cell, weights * deviations[i] * deviations[j], size)
+            scatter[:, i, j] = scatter[:, j, i] = products
     return Moments(count, mean, scatter).reshaped(shape)

@@ -164,11 +164,11 @@ def _column(
     name: Label, column: pd.Series, weights: Array | None, options: ColumnOptions
 ) -> Numbers | Labels:
     if options.is_number(name) or (is_number_dtype(column) and not options.is_discrete(name)):
-        return _numbers(name, numbers(name, column), weights, options)
+        return _numbers(name, column, weights, options)
     codes, values = distinct(column)
     declared = isinstance(column.dtype, pd.CategoricalDtype)
     if not declared and not options.is_discrete(name) and _are_numbers(name, values, options):
-        return _numbers(name, numbers(name, column), weights, options)
+        return _numbers(name, column, weights, options)
     rows = _rows_by_code(codes, weights, len(values))
     found = dict(zip(values[: MAX_STATES + 1], rows[: MAX_STATES + 1].tolist(), strict=True))
     labels = Labels(float(rows.sum()), found, int(np.count_nonzero(rows)))
@@ -193,7 +193,10 @@ def _are_numbers(name: Label, values: list[Label], options: ColumnOptions) -> bo
     return not np.isnan(parsed(values)).any()
 
 
-def _numbers(name: Label, values: Array, weights: Array | None, options: ColumnOptions) -> Numbers:
+def _numbers(
+    name: Label, column: pd.Series, weights: Array | None, options: ColumnOptions
+) -> Numbers:
+    values = numbers(name, column)
     if (empty := np.isnan(values)).any():
         values, weights = values[~empty], None if weights is None else weights[~empty]
     rows = float(len(values) if weights is None else weights.sum())
@@ -202,7 +205,8 @@ def _numbers(name: Label, values: Array, weights: Array | None, options: ColumnO
     with np.errstate(over="ignore"):  # the schema refuses such a column by name
         scatter = deviations @ (deviations if weights is None else weights * deviations)
     whole = all((part == np.round(part)).all() for part in (values[:_SAMPLE], values))
-    found = pd.unique(values) if whole else None
+    exact = pd.api.types.is_integer_dtype(column.dtype)  # floats lose digits of a long code
+    found = (column.dropna().unique() if exact else pd.unique(values)) if whole else None
     return Numbers(
         Moments(np.array(rows), np.array([mean]), np.array([[scatter]])),
         float(values.min(initial=np.inf)),

@@ -86,7 +86,7 @@ def _variable(
     if column is None:
         return "it is empty"
     if isinstance(column, Numbers):
-        return _from_numbers(name, column, options)
+        return _from_numbers(name, column, options, survey.without_class)
     if not options.is_discrete(name):
         chosen = declared and column.order is not None
         if not chosen:
@@ -98,7 +98,9 @@ def _variable(
     return _discrete(name, _sorted(column.values) if column.order is None else column.order)
 
 
-def _from_numbers(name: Label, column: Numbers, options: ColumnOptions) -> Variable | str:
+def _from_numbers(
+    name: Label, column: Numbers, options: ColumnOptions, uncounted: float
+) -> Variable | str:
     if not options.is_number(name):
         few = column.values is not None and len(column.values) <= FEW
         if column.whole and (few or name == options.target):
@@ -108,7 +110,8 @@ def _from_numbers(name: Label, column: Numbers, options: ColumnOptions) -> Varia
         if column.low == column.high:
             return Discrete(name, (column.low,))
         span = column.high - column.low + 1
-        if column.unique and column.rows <= span <= 1.25 * column.rows and options.only is None:
+        consecutive = column.rows <= span <= 1.5 * (column.rows + uncounted)
+        if column.unique and consecutive and options.only is None:
             return "an identifier"
     binning = options.binning(name)
     if binning is not None and column.histogram is not None:

@@ -127,6 +127,7 @@ def fit(
     A folder or a large file is read in chunks, unless ``stream`` says otherwise. ``reading``
     holds further options of ``read_table``.
     """
+    dag = getattr(dag, "dag", dag)
     arcs = arcs_from("dag", dag)
     graph = dag if isinstance(dag, nx.DiGraph) else nx.DiGraph(arcs)
     require_acyclic(graph)

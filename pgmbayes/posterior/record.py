@@ -8,6 +8,7 @@ from typing import Any
 import networkx as nx
 
 from pgmbayes.cpds.prior import NodePrior, Prior, resolve
+from pgmbayes.data.cells import count_rows
 from pgmbayes.data.coding import code_table
 from pgmbayes.data.family import Family, dag_of
 from pgmbayes.data.pairs import Pairs
@@ -65,7 +66,8 @@ class Record:
         """The kind of network, its class and its size, to follow "of" in a sentence."""
         kind = _KINDS[self.search.method] if self.search else "a given network"
         about = "" if self.target is None else f" for {self.target!r}"
-        return f"{kind}{about}: {len(self.schema):,} variables, {self.size:,.0f} rows"
+        variables = f"{len(self.schema):,} variable{'s' * (len(self.schema) > 1)}"
+        return f"{kind}{about}: {variables}, {count_rows(self.size)}"
 
     @classmethod
     def of(

@@ -1,8 +1,10 @@
 """Family scores for a search over all DAGs, each computed once."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from pgmbayes.structure.scores import categorical_log_likelihood, gain, penalise
 ParentSet = tuple[int, ...]
 
 BATCH_CELLS = 200_000
+JOINT_CONFIGURATIONS = 32
+JOINT_CELLS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,24 +69,29 @@ class LocalScores:
         return own + penalised_gain(self.score, self._statistics(smaller), smaller, alone)
 
     def _statistics(self, family: Family) -> Statistics:
-        places, everything = self._complete_numbers
-        members = [variable.name for variable in (*family.parents, family.node)]
-        if everything is None or not all(name in places for name in members):
+        """Numbers with no empty cell are sliced from their joint moments, when those are few."""
+        places = self._complete_numbers
+        members = [variable.name for variable in (*family.continuous, family.node)]
+        cells = math.prod(family.configurations)
+        if cells > JOINT_CONFIGURATIONS or not all(name in places for name in members):
             return summarise(self.rows, family)
-        kept = [places[name] for name in members]
-        return Moments(everything.count, everything.mean[kept], everything.scatter[kept][:, kept])
+        joint, kept = self._joint(family.discrete), [places[name] for name in members]
+        return Moments(joint.count, joint.mean[..., kept], joint.scatter[..., kept, :][..., kept])
 
     @cached_property
-    def _complete_numbers(self) -> tuple[dict[Label, int], Moments | None]:
-        """The joint moments of the numbers with no empty cell, from which families are sliced."""
+    def _complete_numbers(self) -> dict[Label, int]:
         names = [v.name for v in self.rows.schema.continuous if self.rows.observed(v.name).all()]
-        if not names:
-            return {}, None
-        values, weights = np.stack([self.rows.columns[n] for n in names]), self.rows.frequencies
-        mean = np.average(values, axis=1, weights=weights)
-        values -= mean[:, None]
-        moments = Moments(np.asarray(weights.sum()), mean, (values * weights) @ values.T)
-        return {name: place for place, name in enumerate(names)}, moments
+        return {name: place for place, name in enumerate(names)}
+
+    @cached_property
+    def _joint(self) -> Callable[[tuple[Discrete, ...]], Moments]:
+        numbers = [self.rows.schema[name] for name in self._complete_numbers]
+
+        @lru_cache(max(1, JOINT_CELLS // (JOINT_CONFIGURATIONS * len(numbers) ** 2)))
+        def joint(discrete: tuple[Discrete, ...]) -> Any:
+            return summarise(self.rows, Family(numbers[-1], (*discrete, *numbers[:-1])))
+
+        return joint
 
     @cached_property
     def _complete_codes(self) -> dict[int, Array]:

@@ -43,6 +43,7 @@ def cycled(*values):
         (cycled(*[f"{n:03}" for n in range(12)]), tuple(f"{n:03}" for n in range(12))),
         (cycled("None", "Mild"), ("Mild", "None")),
         (cycled(2.5), (2.5,)),
+        (cycled(10**18 + 1, 10**18 + 2), (10**18 + 1, 10**18 + 2)),
     ],
 )
 def test_discrete_columns_keep_their_labels(column, states):
