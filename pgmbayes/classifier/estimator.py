@@ -1,0 +1,171 @@
+"""``ABNClassifier``."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pgmbayes.classifier import inputs
+from pgmbayes.classifier.pool import Pool
+from pgmbayes.classifier.views import Views
+from pgmbayes.data.marks import Marks, blank_marks, marks_for
+from pgmbayes.data.options import ColumnOptions
+from pgmbayes.data.schema import Array
+from pgmbayes.data.sources import Dataset, InMemory
+from pgmbayes.data.survey import FEW
+from pgmbayes.errors import require_choice
+from pgmbayes.model import Model, learn
+
+
+class ABNClassifier(ClassifierMixin, BaseEstimator):
+    """A classifier made of augmented Bayes networks, for tables with text, numbers and gaps.
+
+    By default it pools up to 13 networks, and tunes a weight for each attribute of each of them
+    on the training rows, every row left out in turn. The result is a tuned prediction, and no
+    posterior. Fitting is deterministic.
+
+    Parameters
+    ----------
+    ensemble : bool, default=True
+        False gives the one network of ``pgmbayes.learn``, and its exact posterior predictive.
+    discrete, continuous, ignore : list of column names, default=None
+        Overrule the inferred types. An array's columns are named ``"x0"``, ``"x1"`` and so on.
+    levels : dict, default=None
+        The states of some columns.
+    empty : list or dict, default=None
+        Further marks for an empty cell, for all columns or by column.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels: the columns of ``predict_proba`` and ``predict_interval``.
+    models_ : tuple of Model
+        The networks. They keep no rows.
+    weights_ : DataFrame or None
+        A row for each attribute of each model and a column per class. None for a single network.
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only after fitting a table whose columns are all named by text.
+    """
+
+    def __init__(
+        self,
+        *,
+        ensemble: bool = True,
+        discrete: Any = None,
+        continuous: Any = None,
+        ignore: Any = None,
+        levels: Any = None,
+        empty: Any = None,
+    ) -> None:
+        self.ensemble = ensemble
+        self.discrete = discrete
+        self.continuous = continuous
+        self.ignore = ignore
+        self.levels = levels
+        self.empty = empty
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from a table or an array, and a class for each of its rows.
+
+        Whole ``sample_weight`` gives what repeating the rows would. Other weights are relative.
+        """
+        require_choice("value of ensemble", self.ensemble, [True, False])
+        table = inputs.attribute_table(X)
+        training = inputs.Training.of(self._blanked(table), y, sample_weight)
+        options = self._options(training, named=inputs.is_table(X))
+        marks = {name: own for name in table if (own := marks_for(self.empty, name))}
+        pool = _pool(training, options, marks) if self.ensemble else None
+        validate_data(self, table if inputs.is_table(X) else X, skip_check_array=True)
+        self.classes_, self._columns, self._pool = training.classes, table.columns, pool
+        self.models_ = pool.models if pool else (_single(training, options, marks),)
+        self.weights_ = pool and _weight_table(pool, training.classes)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable class."""
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities ``(rows, classes)``. A state that training never saw gives no evidence."""
+        table = self._table(X)
+        return np.array(self._predictor().predict_proba(table))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of ``predict_proba``."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict_interval(self, X: Any, prob: float = 0.94) -> tuple[Array, Array]:
+        """The lower and upper end of each probability's interval, both ``(rows, classes)``.
+
+        A single network gives its credible interval. An ensemble gives an approximate one, from
+        the uncertainty of its networks' parameters with their structures and weights held fixed.
+        """
+        table = self._table(X)
+        lower, upper = self._predictor().predict_interval(table, prob)
+        return np.array(lower), np.array(upper)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _predictor(self) -> Any:
+        return self._pool or self.models_[0].conjugate()
+
+    def _blanked(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table if self.empty is None else blank_marks(table, self.empty)
+
+    def _table(self, X: Any) -> pd.DataFrame:
+        """Rows to predict, under the names that their columns had in training."""
+        check_is_fitted(self)
+        table = inputs.attribute_table(X)
+        validate_data(self, table if inputs.is_table(X) else X, skip_check_array=True, reset=False)
+        if inputs.is_table(X) and set(table.columns) == set(self._columns):
+            return self._blanked(table)
+        return self._blanked(table.set_axis(self._columns, axis="columns"))
+
+    def _options(self, training: inputs.Training, named: bool) -> ColumnOptions:
+        target, weights = training.target, training.weights_column
+        options = ColumnOptions.of(
+            target, self.discrete, self.continuous, self.ignore, (), self.levels, None, weights
+        )
+        continuous = options.continuous
+        if not named:  # an array holds features, so a run of whole numbers is no identifier
+            settled = {*options.discrete, *options.levels, *options.ignore, target, weights}
+            numbers = training.frame.select_dtypes("number")
+            continuous += tuple(n for n in numbers if n not in settled and _is_varied(numbers[n]))
+        levels = {**options.levels, target: tuple(training.classes.tolist())}
+        return replace(options, continuous=continuous, levels=levels)
+
+
+def _is_varied(column: pd.Series) -> bool:
+    return column.iloc[: 100 * FEW].nunique() > FEW or column.nunique() > FEW
+
+
+def _pool(training: inputs.Training, options: ColumnOptions, marks: Marks) -> Pool:
+    frame, weights, copies = training.frame, training.weights, training.copies
+    counted = frame.copy(deep=False)
+    if training.weights_column is not None:
+        counted[training.weights_column] = copies
+    schema = Dataset.surveyed(InMemory(counted), options, marks).schema
+    return Pool.learned(frame, Views.of(frame, schema, options, weights), weights, copies)
+
+
+def _single(training: inputs.Training, options: ColumnOptions, marks: Marks) -> Model:
+    keywords = ("discrete", "continuous", "ignore", "levels", "weights")
+    stated = {keyword: getattr(options, keyword) for keyword in keywords}
+    model = learn(training.frame, options.target, empty=marks or (), **stated)
+    return Model(replace(model.record, rows=None))
+
+
+def _weight_table(pool: Pool, classes: Array) -> pd.DataFrame:
+    places = [[voice.model for voice in pool.voices], [voice.name for voice in pool.voices]]
+    index = pd.MultiIndex.from_arrays(places, names=["model", "attribute"])
+    return pd.DataFrame(pool.weights.T, index, classes)

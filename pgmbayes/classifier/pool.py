@@ -1,0 +1,152 @@
+"""A log-linear pool of networks: each class's score is a weighted sum of their terms."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, softmax
+
+from pgmbayes.classifier.held_out import HeldOut
+from pgmbayes.classifier.members import members
+from pgmbayes.classifier.terms import Term, terms_of
+from pgmbayes.classifier.views import Views
+from pgmbayes.classifier.weights import Tuning
+from pgmbayes.data.coding import code_table
+from pgmbayes.data.rows import Rows
+from pgmbayes.data.schema import Array, Label
+from pgmbayes.errors import require_share
+from pgmbayes.inference.intervals import equal_tailed
+from pgmbayes.model import Model
+
+SOFT_LIMIT = 4.0
+"""In nats. Beyond about this much, one term's evidence against a class grows only as its log."""
+
+START = 0.6
+"""What an attribute's terms weigh together before tuning."""
+
+MOST_TUNING_CELLS = 2**26
+FEWEST_TUNING_ROWS, MOST_TUNING_ROWS = 200, 50_000
+BLOCK_CELLS = 2**16
+DRAWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Voice:
+    """One attribute's term in one of the pool's models, which reads one of its views."""
+
+    model: int
+    view: int
+    name: Label
+    term: Term
+
+    def log_predictive(self, views: list[Rows], added: Array | float = 0.0) -> Array:
+        return self.term.log_predictive(views[self.view], added)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """``weights`` has shape ``(classes, voices)``, and the other arrays a number per class."""
+
+    views: Views
+    models: tuple[Model, ...]
+    voices: tuple[Voice, ...]
+    log_prior: Array
+    weights: Array
+    offsets: Array
+
+    @classmethod
+    def learned(cls, frame: pd.DataFrame, views: Views, weights: Array, copies: Array) -> "Pool":
+        """Fit the models to all the rows, and then tune the weights on leave-one-out terms."""
+        coded = views.code(frame, None if (weights == 1).all() else weights)
+        found = list(members(*coded))
+        voices = tuple(
+            Voice(place, view, name, term)
+            for place, (view, model) in enumerate(found)
+            for name, term in terms_of(model.record).items()
+        )
+        target = views.fine.discrete[0]
+        classes = coded[0].columns[target.name]
+        most = MOST_TUNING_CELLS // (len(target) * max(len(voices), 1))
+        most = int(np.clip(most, FEWEST_TUNING_ROWS, MOST_TUNING_ROWS))
+        held = HeldOut.of(frame[list(views.fine)], classes, weights, copies, most)
+        coded, own = [rows.take(held.positions) for rows in coded], classes[held.positions]
+        added = -held.removed * (np.arange(len(target))[:, None] == own)
+        evidence = np.empty((len(target), len(voices), len(own)), np.float32)
+        for place, voice in enumerate(voices):
+            evidence[:, place] = softened(voice.log_predictive(coded, added))
+        log_prior = np.log(np.bincount(classes, weights, len(target)) + 1)
+        repeats = Counter(voice.name for voice in voices)
+        shares = np.array([START / repeats[voice.name] for voice in voices])
+        models = np.array([voice.model for voice in voices], int)
+        tuned = Tuning(evidence, own, held.frequencies, log_prior, models, shares).solve()
+        return cls(views, tuple(model for _, model in found), voices, log_prior, *tuned)
+
+    def predict_proba(self, frame: pd.DataFrame) -> Array:
+        """``(rows, classes)``."""
+        return np.concatenate([softmax(self._scores(b).T, axis=1) for b in self._blocks(frame)])
+
+    def predict_interval(self, frame: pd.DataFrame, prob: float) -> tuple[Array, Array]:
+        """Equal-tailed intervals, with each class's score Normal and independent of the others'."""
+        require_share("prob", prob)
+        quantiles = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
+        noise = np.random.default_rng(0).permuted(
+            np.tile(quantiles, (len(self.offsets), 1)), axis=1
+        )
+        ends = []
+        for block in self._blocks(frame):
+            scores, spreads = self._scores(block).T[..., None], self._spreads(block).T[..., None]
+            for first in range(0, len(scores), step := max(1, 16 * BLOCK_CELLS // noise.size)):
+                some = slice(first, first + step)
+                drawn = softmax(scores[some] + spreads[some] * noise, axis=1)
+                ends.append(equal_tailed(drawn, prob, axis=2))
+        lower, upper = np.concatenate(ends, axis=1)
+        return lower, upper
+
+    def _blocks(self, frame: pd.DataFrame) -> Iterator[list[Rows]]:
+        """A few rows at a time in every view, after one warning for all unseen states."""
+        code_table(frame, self.views.labelled)
+        attributes = frame.drop(columns=self.views.fine.variables[0].name, errors="ignore")
+        step = max(BLOCK_CELLS // len(self.offsets) // 2, 1024)
+        for first in range(0, len(frame), step):
+            yield self.views.code(attributes.iloc[first : first + step])
+
+    def _scores(self, block: list[Rows]) -> Array:
+        """The offsets correct the terms, so a row gets them as far as it has attributes."""
+        fine = block[1]
+        present = sum((fine.observed(name) for name in fine.schema), np.zeros(len(fine)))
+        share = present / max(len(fine.schema) - 1, 1)
+        scores = self.log_prior[:, None] + self.offsets[:, None] * share
+        for voice, weights in zip(self.voices, self.weights.T, strict=True):
+            scores += weights[:, None] * softened(voice.log_predictive(block))
+        return scores
+
+    def _spreads(self, block: list[Rows]) -> Array:
+        """The scores' standard deviations over the models' parameters, ``(classes, rows)``.
+
+        A term's variance is that of a log-normal with its first two moments. One attribute's
+        terms come from the same cells of the same rows, so they are taken to move as one.
+        """
+        spreads: dict[Label, Array] = {}
+        for voice, weights in zip(self.voices, self.weights.T, strict=True):
+            logs = voice.log_predictive(block)
+            variance = np.maximum(voice.log_predictive(block, 1.0) - logs, 0)
+            slope = 1 / (1 + (logs.max(axis=0) - logs) / SOFT_LIMIT)
+            own = weights[:, None] * slope * np.sqrt(variance)
+            spreads[voice.name] = spreads.get(voice.name, 0.0) + own
+        nothing = np.zeros((len(self.offsets), len(block[0])))
+        return np.sqrt(sum((spread**2 for spread in spreads.values()), nothing))
+
+
+def softened(logs: Array) -> Array:
+    """Log predictives ``(classes, rows)`` as evidence: softly limited, and centred on 0.
+
+    With ``d`` the distance below the best class, it is ``-limit * ln(1 + d / limit)``.
+    """
+    evidence = logs.max(axis=0) - logs
+    evidence /= SOFT_LIMIT
+    np.log1p(evidence, out=evidence)
+    evidence -= evidence.mean(axis=0)
+    evidence *= -SOFT_LIMIT
+    return evidence

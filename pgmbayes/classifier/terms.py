@@ -1,0 +1,128 @@
+"""One attribute's posterior predictive under each class, with the row itself taken out or put in.
+
+``added`` says how many times each row joins each class's statistics, and broadcasts to
+``(classes, rows)``. With -1 under a training row's own class, the result is that of a model that
+never saw the row. With +1, it is ``E[p^2] / E[p]`` over the parameters.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.special import poch
+
+from pgmbayes.cpds.prior import unpooled
+from pgmbayes.data.family import Family
+from pgmbayes.data.rows import Rows
+from pgmbayes.data.schema import Array, Discrete, Label
+from pgmbayes.posterior.record import Record
+
+FARTHEST = 1e12
+"""In standard deviations. Numbers beyond are treated as this, so that squares stay finite."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """``(n(x, pa, c) + strength * P(x | c)) / (n(pa, c) + strength)``: the back-off predictive.
+
+    ``alone`` is the posterior ``alpha`` given only the class, ``(classes, states)``. ``counts`` is
+    ``(classes, configurations, states)``, ``totals`` its sum over the states, and ``strength`` is
+    ``(classes, 1)``.
+    """
+
+    family: Family
+    alone: Array
+    counts: Array
+    totals: Array
+    strength: Array
+
+    @classmethod
+    def of(cls, record: Record, family: Family) -> "Table":
+        prior: Any = record.priors[family.name]
+        statistics: Any = record.statistics[family.name]
+        shape = (family.shape[0], -1, family.shape[-1])
+        counts = statistics.table.reshape(shape)
+        strength = prior.alpha.reshape(shape)[:, 0].sum(axis=-1, keepdims=True)
+        return cls(family, _alone(record, family).alpha, counts, counts.sum(axis=-1), strength)
+
+    def log_predictive(self, rows: Rows, added: Array | float) -> Array:
+        states, seen = rows.columns[self.family.name], rows.observed(self.family.name)
+        shares = self.alone.take(states, axis=1) + added
+        shares /= self.alone.sum(axis=1, keepdims=True) + added
+        if others := self.family.discrete[1:]:
+            cell, complete = rows.cells(others)
+            flat = self.counts.reshape(len(self.counts), -1)
+            own = flat.take(cell * self.alone.shape[1] + states, axis=1, mode="clip") + added
+            own += self.strength * shares
+            own /= self.totals.take(cell, axis=1, mode="clip") + (self.strength + added)
+            shares = own if complete.all() else np.where(complete, own, shares)
+        return np.log(shares if seen.all() else np.where(seen, shares, 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """Student's t, from each class's Normal-Inverse-Gamma posterior; ``covariance`` is
+    ``kappa^-1``. ``alone`` stands in where a parent is empty.
+
+    A row with leverage ``h`` and residual ``r``, added ``s`` times, divides both by ``1 + s h``,
+    raises ``alpha`` by ``s / 2``, and raises ``beta`` by ``s r^2 / (2 + 2 s h)``.
+    """
+
+    family: Family
+    mean: Array
+    covariance: Array
+    alpha: Array
+    beta: Array
+    alone: "Regression | None"
+
+    @classmethod
+    def of(cls, record: Record, family: Family) -> "Regression":
+        def built(family: Family, exact: Any, alone: Regression | None) -> Regression:
+            shape, rate = exact.alpha[:, None], exact.beta[:, None]
+            return cls(family, exact.mean, np.linalg.inv(exact.kappa), shape, rate, alone)
+
+        alone = built(family.baseline(record.target), _alone(record, family), None)
+        if not family.continuous:
+            return alone
+        prior: Any = record.priors[family.name]
+        return built(family, prior.updated(record.statistics[family.name]), alone)
+
+    def log_predictive(self, rows: Rows, added: Array | float) -> Array:
+        columns = [rows.columns[v.name] for v in (*self.family.continuous, self.family.node)]
+        values = np.stack([np.ones(len(rows)), *columns])
+        gaps = np.isnan(values).any(axis=0)
+        values[:, gaps] = 0
+        logs = self._student(values.clip(-FARTHEST, FARTHEST, out=values), added)
+        if gaps.any():
+            instead = self.alone.log_predictive(rows, added) if self.alone else 0.0
+            logs = np.where(gaps, instead, logs)
+        return logs
+
+    def _student(self, values: Array, added: Array | float) -> Array:
+        design = values[:-1]
+        leverage = np.stack([np.einsum("ij,ij->j", c @ design, design) for c in self.covariance])
+        residual = values[-1] - self.mean @ design
+        added = added * design[0]  # a row with a gap is all zeros, and in no statistics
+        shrink = 1 + added * leverage
+        alpha = self.alpha + added / 2
+        spread = (2 * self.beta + added * residual**2 / shrink) * (1 + leverage / shrink)
+        height = np.log(poch(alpha, 0.5) / np.sqrt(np.pi * spread))
+        return height - (alpha + 0.5) * np.log1p((residual / shrink) ** 2 / spread)
+
+
+Term: TypeAlias = Table | Regression
+
+
+def terms_of(record: Record) -> dict[Label, Term]:
+    """Each attribute's term, from a member of a pool."""
+    return {
+        name: (Table if isinstance(family.node, Discrete) else Regression).of(record, family)
+        for name, family in record.families.items()
+        if name != record.target
+    }
+
+
+def _alone(record: Record, family: Family) -> Any:
+    """The node's posterior given only the class."""
+    prior = unpooled(record.prior, family.baseline(record.target))
+    return prior.updated(record.baselines[family.name])

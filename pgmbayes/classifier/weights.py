@@ -1,0 +1,122 @@
+"""How much each term counts: the mode of a hierarchical prior times the conditional likelihood.
+
+Term ``t`` of model ``m`` weighs, for class ``c``,
+
+    share[t] * exp(overall + model[m] + own[t, c]) * softplus(1/2 + term[t])
+
+The four effects and the classes' offsets are Normal around 0, with the ``SPREADS``. No weight can
+be negative: a left-out row makes its own class look slightly worse, and a negative weight would
+learn to read that.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from pgmbayes.data.schema import Array
+
+SPREADS = {"overall": 1.0, "model": 0.5, "term": 1.5, "own": 0.4, "offset": 1.0}
+LARGEST_EFFECT = 20.0
+"""Keeps a line search's first, wild steps from overflowing."""
+
+WORK = 2e9
+FEWEST_STEPS, MOST_STEPS = 60, 600
+"""The search takes ``WORK / cells`` steps between these two, unless it converges before."""
+
+DOUBLE_BELOW = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """Held-out ``evidence`` ``(classes, terms, rows)``, for rows with a class and a frequency.
+
+    ``log_prior`` is by class. ``models`` gives each term's model, and ``shares`` the weight that
+    it has before any tuning.
+    """
+
+    evidence: Array
+    classes: Array
+    frequencies: Array
+    log_prior: Array
+    models: Array
+    shares: Array
+
+    def solve(self) -> tuple[Array, Array]:
+        """The weights ``(classes, terms)``, and what each class adds to its log prior."""
+        steps = int(np.clip(WORK / max(self.evidence.size, 1), FEWEST_STEPS, MOST_STEPS))
+        options = {"maxiter": steps, "ftol": 1e-13, "gtol": 1e-7, "maxcor": 20}
+
+        def scaled(point: Array) -> tuple[float, Array]:
+            loss, gradient = self.loss(point * self._steps)
+            return loss, gradient * self._steps
+
+        start = np.zeros(len(self._spreads))
+        found = minimize(scaled, start, jac=True, method="L-BFGS-B", options=options)
+        weights, _, offsets = self._unpacked(found.x * self._steps)
+        return weights, offsets
+
+    def loss(self, point: Array) -> tuple[float, Array]:
+        """Minus the log posterior of the effects, in units of their spreads, and its gradient."""
+        weights, slopes, offsets = self._unpacked(point)
+        kind = self._evidence.dtype
+        scores = (weights.astype(kind)[:, None] @ self._evidence)[:, 0]
+        scores = scores + (self.log_prior + offsets)[:, None]
+        scores -= scores.max(axis=0)
+        odds = np.exp(scores)
+        total = odds.sum(axis=0)
+        loss = self.frequencies @ np.log(total) - np.vdot(self._wanted, scores)
+        errors = odds * (self.frequencies / total) - self._wanted
+        by_weight = (self._evidence @ errors.astype(kind)[..., None])[..., 0]
+        by_log = by_weight * weights
+        gradient = [
+            [by_log.sum()],
+            np.bincount(self.models, by_log.sum(axis=0), self._sizes["model"]),
+            (by_weight * slopes).sum(axis=0),
+            by_log.ravel(),
+            errors.sum(axis=1),
+        ]
+        return loss + point @ point / 2, np.concatenate(gradient) * self._spreads + point
+
+    def _unpacked(self, point: Array) -> tuple[Array, Array, Array]:
+        """The weights, their derivatives by the terms' effects, and the offsets."""
+        ends = np.cumsum(list(self._sizes.values()))[:-1]
+        overall, model, term, own, offset = np.split(point * self._spreads, ends)
+        effects = overall + model[self.models] + own.reshape(self.evidence.shape[:2])
+        scale = self.shares * np.exp(np.minimum(effects, LARGEST_EFFECT))
+        return (
+            scale * np.logaddexp(0, term + 0.5),
+            scale * expit(term + 0.5),
+            offset,
+        )
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        classes, terms, _ = self.evidence.shape
+        sizes = (1, self.models.max(initial=-1) + 1, terms, classes * terms, classes)
+        return dict(zip(SPREADS, sizes, strict=True))
+
+    @cached_property
+    def _spreads(self) -> Array:
+        return np.repeat(list(SPREADS.values()), list(self._sizes.values()))
+
+    @cached_property
+    def _steps(self) -> Array:
+        """Shorter steps for effects that move many weights, which evens out the curvature."""
+        sizes = np.repeat(list(self._sizes.values()), list(self._sizes.values()))
+        return 1 / np.sqrt(1 + self._spreads**2 * self.frequencies.sum() / (10 * sizes))
+
+    @cached_property
+    def _evidence(self) -> Array:
+        """Small problems are solved to the end, which takes double precision."""
+        return self.evidence.astype(float) if self.evidence.size < DOUBLE_BELOW else self.evidence
+
+    @cached_property
+    def _wanted(self) -> Array:
+        """Each row's class, with one row's worth of doubt shared among all: rows that the terms
+        separate must not buy certainty. The shape is ``(classes, rows)``."""
+        size, doubt = len(self.log_prior), 1 / (self.frequencies.sum() + 2)
+        own = np.arange(size)[:, None] == self.classes
+        return (own * (1 - doubt) + doubt / size) * self.frequencies
