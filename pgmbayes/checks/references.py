@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgmbayes.checks.quadrature import semi_conjugate_marginals
+from pgmbayes.cpds.dirichlet import Dirichlet
 from pgmbayes.cpds.marginals import exact_marginals
+from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
 from pgmbayes.cpds.prior import Conjugate
 from pgmbayes.cpds.semi_conjugate import SemiConjugate
+from pgmbayes.data.family import Family
 from pgmbayes.data.schema import Label
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.posterior.conjugate import ConjugatePosterior
@@ -85,16 +88,28 @@ def _borrowed(record: Record, against: object) -> dict[Label, Conjugate]:
                 f"against must be the same network, and it differs at {name!r}, in being there, "
                 "in its parents or in its states. Fit it with pb.fit(data, model.dag)."
             )
-    return {
-        name: against.exact(name)
-        if family == against.record.families[name]
-        else against.parameters(name).resolved(family)
-        for name, family in record.families.items()
-    }
+    return {name: _aligned(against, family) for name, family in record.families.items()}
 
 
 def _outline(record: Record) -> dict[Label, tuple]:
     return {
-        name: (getattr(family.node, "states", None), [parent.name for parent in family.parents])
+        name: (getattr(family.node, "states", None), {parent.name for parent in family.parents})
         for name, family in record.families.items()
     }
+
+
+def _aligned(against: ConjugatePosterior, family: Family) -> Conjugate:
+    """A node's posterior in another family's units and order of parents."""
+    theirs = against.record.families[family.name]
+    if theirs == family:
+        return against.exact(family.name)
+    found = against.parameters(family.name)
+    cells = [[p.name for p in theirs.discrete].index(p.name) for p in family.discrete]
+    if isinstance(found, Dirichlet):
+        return Dirichlet(found.alpha.transpose(*cells, -1))
+    slopes = [p.name for p in theirs.continuous]
+    terms = [0, *(1 + slopes.index(p.name) for p in family.continuous)]
+    mean = found.mean.transpose(*cells, -1)[..., terms]
+    kappa = found.kappa.transpose(*cells, -2, -1)[..., terms, :][..., terms]
+    alpha, beta = found.alpha.transpose(cells), found.beta.transpose(cells)
+    return NormalInverseGamma(mean, kappa, alpha, beta).resolved(family)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, betaln, gammaincc, ndtr
+from scipy.special import betainc, betaln, gammaincc, log_expit, ndtr
 
 from pgmbayes.cpds.hierarchical import HierarchicalNormal
 from pgmbayes.cpds.semi_conjugate import SemiConjugate
@@ -17,7 +17,7 @@ CENSORED = 1e-14
 def beta_cdf(odds: Array, a: Array, b: Array) -> Array:
     """The Beta(a, b) CDF at logits, always from the nearer end, which rounding has not touched."""
     upper = odds > 0
-    log_x = -np.logaddexp(0, np.abs(odds))
+    log_x = log_expit(-np.abs(odds))
     near, far = np.where(upper, b, a), np.where(upper, a, b)
     tail = betainc(near, far, np.exp(log_x))
     if (tiny := log_x < -600).any():

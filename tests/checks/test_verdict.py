@@ -132,7 +132,7 @@ def test_a_tree_that_skips_a_message(sampled, monkeypatch):
     distribute = hugin.Calibration.distribute
 
     def skipping(self):
-        del self.separators[min(self.separators)]
+        self.separators.pop(0, None)
         distribute(self)
 
     monkeypatch.setattr(hugin.Calibration, "distribute", skipping)
@@ -173,7 +173,7 @@ def test_probabilities_that_rounded_to_zero_or_one_are_censored():
 
 
 def test_against_another_closed_form(sampled):
-    arcs = list(MODEL.dag.edges)
+    arcs = list(MODEL.dag.edges)[::-1]
     assert pb.check(sampled, against=MODEL.conjugate()).passed
     other = fitted(arcs=arcs, prior=pb.Prior(nodes={"d": pb.Dirichlet(5)}))
     assert_located(pb.check(sampled, against=other.conjugate()), "d")

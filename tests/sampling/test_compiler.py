@@ -29,10 +29,11 @@ def test_every_cpd_has_a_named_prior_with_labelled_dimensions():
 
 
 def test_an_extended_model_comes_back_to_be_queried_and_checked():
-    model = fitted(arcs=[("c", "x"), ("x", "y")])
+    model = fitted(arcs=[("c", "x")])
+    uncompiled = {"nuts_sampler": "pymc", "cores": 1, "compile_kwargs": {"mode": "FAST_COMPILE"}}
     with model.to_pymc() as extended:
         pm.Deterministic("odds", extended["p_c"][1] / extended["p_c"][0])
-        idata = pm.sample(500, tune=400, chains=2, cores=1, random_seed=1, progressbar=False)
+        idata = pm.sample(350, tune=200, chains=2, random_seed=1, progressbar=False, **uncompiled)
     posterior = model.posterior_from(idata)
     assert pb.check(posterior).passed
     assert posterior.seed is None

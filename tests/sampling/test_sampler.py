@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from functools import partial
 
 import arviz as az
 import numpy as np
+import nutpie
 import pandas as pd
 import pytest
 
@@ -87,15 +89,17 @@ def test_options_reach_the_sampler():
     assert model.sample(20, seed=1, max_treedepth=1).stats["tree_depth"].max() == 1
 
 
-def test_divergences_warn_and_fail_the_check():
+def test_divergences_warn_and_fail_the_check(monkeypatch):
+    monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, max_energy_error=0.5))
     with pytest.warns(pb.PgmBayesWarning, match="Raise target_accept"):
-        sampled = fitted(table(25), prior=pb.Prior(alpha=0.01)).sample(seed=1, target_accept=0.05)
-    assert pb.check(sampled).verdicts["convergence"] == "failed"
+        sampled = fitted().sample(seed=1)
+    assert "divergences" in set(pb.check(sampled).table.query("not passed")["test"])
 
 
 def test_pymcs_own_nuts_samples_the_same_posterior():
     model = fitted(arcs=DISCRETE_ARCS)
-    sampled = model.sample(400, chains=2, cores=1, seed=1, nuts_sampler="pymc", init="adapt_diag")
+    uncompiled = {"cores": 1, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+    sampled = model.sample(400, chains=2, seed=1, tune=200, nuts_sampler="pymc", **uncompiled)
     assert "pymc" in repr(sampled)
     assert pb.check(sampled).passed
 

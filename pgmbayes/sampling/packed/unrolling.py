@@ -58,7 +58,8 @@ def _table(places: Places, gap: Gap, family: Family) -> _Factor:
     assert isinstance(family.node, Discrete)
     members = (*family.discrete, family.node)
     scope = tuple(v.name for v in members if v.name in gap.hidden)
-    return _Factor(scope, places[family.name]["log_p"][_codes(gap, members, scope)])
+    found = places[family.name]["log_p"][_codes(gap, members, scope)]
+    return _Factor(scope, np.broadcast_to(found, (len(gap.rows), *found.shape[1:])))
 
 
 def _block(
