@@ -7,8 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 import pandas as pd
 
-from pgmbayes.checks.verdict import ADVICE, CheckReport
-from pgmbayes.checks.verdict import _outline as outline
+from pgmbayes.checks.verdict import ADVICE, CheckReport, outline
 from pgmbayes.data.family import Family
 from pgmbayes.data.schema import Discrete, Label, Variable
 from pgmbayes.errors import listing
@@ -47,6 +46,11 @@ def variables_table(
         rows.append(row + ([Cell(f"{used[name]:,.0f}")] if used else []))
     columns = ["variable", "type", "states", "parents", *["rows"] * bool(used)]
     return Table(columns, rows, first_of(most, len(families), "variable"))
+
+
+def arcs_table(arcs: pd.DataFrame, most: int) -> Table:
+    note = "In nats: gain = rows × (cmi − threshold); cmi is the conditional mutual information."
+    return frame_table(arcs, most, 2, note)
 
 
 def cpd_table(

@@ -19,6 +19,7 @@ from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import Block, Cell, Fold, Paragraph, Table, html
 from pgmbayes.report.estimates import HOW_TO_READ, MOST_COLUMNS, estimates
 from pgmbayes.report.tables import (
+    arcs_table,
     comparisons_table,
     cpd_table,
     first_of,
@@ -26,7 +27,7 @@ from pgmbayes.report.tables import (
     variables_table,
     verdict,
 )
-from pgmbayes.report.words import counted, likeliest, number, percent, share, state_name
+from pgmbayes.report.words import free_parameters, likeliest, number, percent, share, state_name
 
 MOST_ROWS, MOST_NODES, MOST_PARAMETERS = 20, 12, 60
 
@@ -44,26 +45,25 @@ def _blocks(result: object) -> list[Block]:
 @_blocks.register
 def _model(model: Model) -> list[Block]:
     record, arcs = model.record, model.arcs
-    free = counted(sum(f.free_parameters for f in record.families.values()), "free parameter")
+    free = free_parameters(record.families)
     used = {name: statistics.rows for name, statistics in record.statistics.items()}
-    explained = "Arcs between attributes, in nats: gain = rows × (cmi − threshold)."
     left_out = record.schema.left_out[:MOST_ROWS]
     return [
         Paragraph(f"Model of {record.title}", "title"),
         Paragraph(f"Description length {model.description_length:,.1f} nats, {free}.", "note"),
         variables_table(record.families, MOST_ROWS, used),
         *(Paragraph(f"Left out: {name!r} ({reason})", "note") for name, reason in left_out),
-        *[frame_table(arcs, MOST_NODES, 2, explained)] * bool(len(arcs)),
+        *[arcs_table(arcs, MOST_NODES)] * bool(len(arcs)),
         Paragraph("\n  ".join(["Prior", *prior_lines(record)]), "code"),
     ]
 
 
 @_blocks.register
 def _network(network: Network) -> list[Block]:
-    free = sum(family.free_parameters for family in network.families.values())
-    counts = {"node": len(network.schema), "arc": len(network.dag.edges), "free parameter": free}
-    title = ", ".join(counted(count, noun) for noun, count in counts.items())
-    return [Paragraph(f"Network: {title}", "title"), variables_table(network.families, MOST_ROWS)]
+    return [
+        Paragraph(_opening(network, 1)[0], "title"),
+        variables_table(network.families, MOST_ROWS),
+    ]
 
 
 @_blocks.register

@@ -1,12 +1,14 @@
 """Numbers and labels as pictures, views and the report all write them."""
 
 import math
+from collections.abc import Mapping
 from itertools import islice, product
 
 import numpy as np
 import pandas as pd
 
 from pgmbayes.data.family import Family
+from pgmbayes.data.schema import Label
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -41,6 +43,10 @@ def percent(prob: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def free_parameters(families: Mapping[Label, Family]) -> str:
+    return counted(sum(family.free_parameters for family in families.values()), "free parameter")
 
 
 def state_name(state: object) -> str:

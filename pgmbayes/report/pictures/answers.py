@@ -35,7 +35,7 @@ def answer(canvas: Canvas, result: Answer) -> Axes:
     whole = result.table
     table = likeliest(whole.reset_index(drop=True), MOST_STATES)
     pitch = 30 if result.uncertain and len(table) <= 8 else ROW
-    ax, rows = canvas.axes(50 + pitch * len(table)), np.arange(len(table))
+    ax, rows = canvas.axes(50 + pitch * len(table), 580), np.arange(len(table))
     name_rows(ax, [state_name(result.states[n]) for n in table.index])
     texts, notes = [share(value) for value in table["probability"]], []
     if result.uncertain:

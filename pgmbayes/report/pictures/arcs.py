@@ -28,9 +28,9 @@ from pgmbayes.report.pictures.graphs import is_augmented
 from pgmbayes.report.pictures.lettering import SMALL, shortened
 from pgmbayes.report.pictures.matrix import draw_matrix, matrix_axes
 from pgmbayes.report.pictures.outliers import KEY, NAMED, name_points
+from pgmbayes.report.words import number
 
 MOST_ROWS, MOST_ATTRIBUTES = 30, 120
-MEASURE = "conditional mutual information (nats)"
 
 
 def arcs(canvas: Canvas, model: Model, *, data: Any = None) -> Axes:
@@ -52,9 +52,11 @@ def arcs(canvas: Canvas, model: Model, *, data: Any = None) -> Axes:
         mark(f"{name} ({rows.sum():,})", color) for name, color, rows in groups if rows.any()
     ]
     legend(ax, [*entries, mark("threshold", INK, "|" if draw is _rows else "_", ms=8)])
-    note = "An arc pays for its parameters when its information passes the threshold."
+    note = (
+        "An arc pays for its parameters when the conditional mutual information passes a threshold."
+    )
     if groups[1][2].any():
-        note += " Not all that pay can be chosen: an attribute has one parent besides the class."
+        note += " Not all that pay can be chosen, as the arcs must form a forest."
     heading(ax, f"Why this structure: each {noun}, by gain", note)
     return ax
 
@@ -81,35 +83,45 @@ def arc_probabilities(
         column, row = sorted(map(names.index, arc))
         frame = Rectangle((column - 0.5, row - 1.5), 1, 1, fill=False, ec=AMBER, lw=1.5, zorder=3)
         ax.add_artist(frame).set_clip_on(False)
-    note = "Exact, over all forests. Amber frames mark the arcs of this model."
+    note = (
+        "Exact, with every forest weighed by its marginal likelihood. "
+        "Amber frames mark the arcs that this model's score chose."
+    )
     heading(ax, "Probability that two attributes are joined", note)
     return ax
 
 
 def _rows(canvas: Canvas, table: pd.DataFrame, groups: list) -> Axes:
-    ax = canvas.axes(80 + 0.85 * ROW * len(table), 560)
+    ax = canvas.axes(80 + 0.85 * ROW * len(table), 590)
     name_rows(ax, _names(table, 105), 240)
     ax.hlines(table.index, table["threshold"], table["cmi"], color=RULE, linewidth=1.2)
     ax.plot(table["threshold"], table.index, "|", color=INK, ms=8, zorder=4)
     for _, color, rows in groups:
         ax.plot(table["cmi"][rows], table.index[rows], "o", color=color, ms=5)
-    ax.set_xlabel(MEASURE)
+    ax.set_xlabel("conditional mutual information (nats)")
     return ax
 
 
 def _ranks(canvas: Canvas, table: pd.DataFrame, groups: list) -> Axes:
-    ax, rank = canvas.axes(270 + KEY, 560), table.index + 1
-    ax.plot(rank, table["threshold"], "_", color=INK, ms=4, mew=0.7, zorder=2.5)
+    """Thresholds differ from pair to pair, so each pair's own is subtracted."""
+    ax, rank, gain = canvas.axes(270 + KEY, 560), table.index + 1, table["gain"]
+    ax.axhline(0, color=INK, linewidth=0.8)
     for _, color, rows in reversed(groups):
-        look: Any = {"ms": 2.5, "alpha": 0.4} if color == GREY else {"ms": 4.5, "zorder": 3}
-        ax.plot(rank[rows], table["cmi"][rows], "o", color=color, mew=0, **look)
-    ax.set(xscale="log", xlabel="rank by gain", ylabel=MEASURE, xlim=(0.8, 1.2 * len(table)))
-    ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.margins(y=0.1)
-    ax.autoscale_view()
+        ax.plot(rank[rows], gain[rows], "o", color=color, mew=0, ms=3 if color == GREY else 4.5)
+    ax.set_yscale("symlog", linthresh=10, linscale=0.5)
+    ax.set(xscale="log", xlabel="rank by gain", ylabel="rows × (information − threshold), in nats")
+    ax.set(xlim=(0.8, 1.2 * len(table)), ylim=(min(2 * gain.min(), -12), max(3 * gain.max(), 12)))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(lambda value, _: f"{value:,.0f}".replace("-", "−"))
+        axis.set_minor_formatter(NullFormatter())
     best = table.head(NAMED)
-    name_points(ax, np.column_stack([rank[:NAMED], best["cmi"]]), _names(best, 200), 56)
+    names = [
+        f"{name}: information {number(cmi, 3)}, threshold {number(threshold, 3)}"
+        for name, cmi, threshold in zip(
+            _names(best, 130), best["cmi"], best["threshold"], strict=True
+        )
+    ]
+    name_points(ax, np.column_stack([rank, gain])[:NAMED], names, 56)
     return ax
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
@@ -17,13 +18,13 @@ from pgmbayes.report.pictures.lettering import SIZE, SMALL, shortened, width, wr
 
 INK, GREY, RULE, FAINT = "#1f2933", "#626d7a", "#c3cad2", "#edf0f3"
 BLUE, SKY, MIST = "#0b66a3", "#9cc7e6", "#e4eff8"
-AMBER, CREAM, RED = "#d98e04", "#fdf1d6", "#c4470b"
+AMBER, SAND, CREAM, RED = "#d98e04", "#f3c877", "#fdf1d6", "#c4470b"
 """Blue against amber or red stays distinct under the common kinds of colour blindness."""
 
 SHADES = LinearSegmentedColormap.from_list("shades", ["#f6f9fc", SKY, BLUE, "#08456f"])
 
-WIDTH, ROW, TITLE = 500.0, 17.0, 10.5
-HEADING = 46.0
+WIDTH, ROW, TITLE, PAD = 520.0, 17.0, 10.5, 8.0
+HEADING = 54.0
 """The height of a title and its note."""
 
 LEGEND: dict[str, Any] = {
@@ -49,13 +50,14 @@ class Canvas:
         return self.panels(1, 1, height + HEADING, across, 0)[0]
 
     def panels(
-        self, count: int, columns: int, height: float, across: float, below: float = 22
+        self, count: int, columns: int, height: float, across: float, below: float = 28
     ) -> list[Axes]:
         """So many panels. In a new figure each has this size, and a legend has room below."""
         if self.ax is None:
             columns, rows = min(count, columns), math.ceil(count / columns)
             size = (across * columns / 72, (height * rows + below) / 72)
-            figure = self.new_figure(figsize=size, layout="constrained", facecolor="white")
+            engine = ConstrainedLayoutEngine(w_pad=PAD / 72, h_pad=PAD / 72, wspace=0, hspace=0)
+            figure = self.new_figure(figsize=size, layout=engine, facecolor="white")
             panels = [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
         else:
             panels = list(np.ravel(self.ax))
@@ -78,7 +80,7 @@ def room(ax: Axes) -> float:
     share = len(place.colspan) / place.get_gridspec().ncols
     names = [name.get_text() for name in ax.get_yticklabels()] if ax.axison else []
     margin = max((width(name, SMALL) for name in names), default=0) + 18 * bool(ax.get_ylabel())
-    return float(share * figure.bbox.width * 72 / figure.dpi - 1.04 * margin - 26)
+    return float(share * figure.bbox.width * 72 / figure.dpi - 1.04 * margin - 2 * PAD - 16)
 
 
 def heading(ax: Axes, title: object, note: str = "", across: float | None = None) -> None:

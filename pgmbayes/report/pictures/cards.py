@@ -67,7 +67,7 @@ class Card:
 
     @property
     def name(self) -> str:
-        return wrapped(self.node, self.width - 2 * PAD, bold=True)
+        return wrapped(self.node, self.width - 2 * PAD, 3, bold=True)
 
     @property
     def head(self) -> float:
@@ -115,7 +115,10 @@ def _drawn(canvas: Canvas, result: Any, variables: Any, known: dict, **options: 
     layout = layout_of(dag, {n: (card.width, card.height) for n, card in cards.items()}, target)
     told = bool(evidence.values or evidence.likelihoods)
     title = f"Each variable's distribution {'given the' if told else 'before any'} evidence"
-    sheet = Sheet.of(canvas, layout, title, _note(list(cards.values())))
+    some = f"These are {len(dag)} of the {len(result.schema):,} variables. " * (
+        len(dag) < len(result.schema)
+    )
+    sheet = Sheet.of(canvas, layout, title, some + _note(list(cards.values())))
     draw_arcs(sheet, layout, target, {}, GREY)
     for node, box in layout.boxes.items():
         _draw_card(sheet, box, cards[node], node == target)
@@ -163,15 +166,16 @@ def _draw_card(sheet: Sheet, box: Box, card: Card, is_class: bool) -> None:
 
 
 def _draw_bars(sheet: Sheet, body: Box, card: Card, bars: pd.DataFrame) -> None:
-    left = body.right - VALUE - BAR
+    left = body.left + max(width(state, SMALL) for state in card.states) + 5
+    bar = body.right - VALUE - left
     for n, (state, row) in enumerate(zip(card.states, bars.itertuples(), strict=True)):
         y = body.top + LINE * (n + 0.45)
         sheet.text(body.left, y, state, SMALL)
-        sheet.box(Box(left, y - 4, BAR, 8), FAINT, radius=0)
-        sheet.box(Box(left, y - 4, BAR * row.probability, 8), SKY, radius=0)
+        sheet.box(Box(left, y - 4, bar, 8), FAINT, radius=0)
+        sheet.box(Box(left, y - 4, bar * row.probability, 8), SKY, radius=0)
         sheet.text(body.right, y, share(row.probability, 2), SMALL, ha="right")
         if "lower" in bars:
-            a, b = left + BAR * row.lower, left + BAR * row.upper
+            a, b = left + bar * row.lower, left + bar * row.upper
             ends = [(a, y - 2), (a, y + 2), (a, y), (b, y), (b, y - 2), (b, y + 2)]
             sheet.line(Path(ends, [Path.MOVETO, Path.LINETO] * 3), INK, 0.8)
     if card.hidden:

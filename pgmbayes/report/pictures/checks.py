@@ -17,7 +17,8 @@ LINEAR = 6.0
 
 def scores(canvas: Canvas, report: CheckReport) -> Axes:
     """The gap between the draws and each exact value, in Monte Carlo standard errors."""
-    table = report.table.query("check != 'convergence'")
+    whole = report.table.query("check != 'convergence'")
+    table, routes = whole.query("test != 'elimination'"), whole.query("test == 'elimination'")
     if table.empty:
         raise PgmBayesError(
             "These draws have no exact values to be held against. Use plot('convergence')."
@@ -34,7 +35,7 @@ def scores(canvas: Canvas, report: CheckReport) -> Axes:
     _scatter(ax, x, y, table["passed"])
     ax.set_xscale("symlog", linthresh=LINEAR, linscale=max(1.5, np.log10(reach)))
     far = 10.0 ** np.arange(1, np.log10(reach), np.ceil(np.log10(reach) / 3))
-    ticks = [*far, *([2, 4] if reach < 30 else [4]), *[LINEAR] * (reach == LINEAR)]
+    ticks = [*far, *([2, 4] if reach < 30 else [4]), *[LINEAR] * (len(far) == 0)]
     ticks = sorted([0, *ticks, *np.negative(ticks)])
     ax.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
     ax.set(xlim=(-reach, reach), xlabel="sampled less exact, in Monte Carlo standard errors")
@@ -44,6 +45,8 @@ def scores(canvas: Canvas, report: CheckReport) -> Axes:
     note = (
         "A dot for each comparison. A right sampler's lie in the shaded band; the worst are named."
     )
+    if not routes["passed"].all():
+        note += " Not shown: the junction tree and variable elimination disagree."
     heading(ax, f"Sampled against exact: {_tally(table['passed'], 'comparison')}", note)
     return ax
 

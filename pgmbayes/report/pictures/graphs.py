@@ -19,15 +19,17 @@ from pgmbayes.report.pictures.sheet import Box, Layout, Sheet, Sizes
 from pgmbayes.report.words import counted, number
 
 MOST_NODES, MOST_ARCS = 250, 600
-NAME_ROOM = 112.0
+NAME_ROOM = 118.0
 
 
 def network(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
     """The DAG. Arcs from the class are muted, and the others are as wide as their gain."""
     dag, target = chosen_dag(result, variables), getattr(result, "target", None)
-    names = {node: wrapped(node, NAME_ROOM, bold=node == target) for node in dag}
-    height = 11 + 11 * max(name.count("\n") + 1 for name in names.values())
-    sizes = {n: (max(width(names[n], bold=n == target) + 20, 34), height) for n in dag}
+    names = {node: wrapped(node, NAME_ROOM, 4, bold=node == target) for node in dag}
+    sizes = {
+        node: (max(width(name, bold=node == target) + 20, 34), 22 + 11 * name.count("\n"))
+        for node, name in names.items()
+    }
     layout, gains = layout_of(dag, sizes, target), _gains(result, dag)
     rounded = {node for node in dag if isinstance(result.schema[node], Continuous)}
     note = _note(dag, target, gains, bool(rounded))
@@ -37,7 +39,7 @@ def network(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
     draw_arcs(sheet, layout, target, weights, BLUE)
     for node, box in layout.boxes.items():
         fill, edge, ink = (INK, INK, "white") if node == target else ("white", GREY, INK)
-        sheet.box(box, fill, edge, height / 2 if node in rounded else 3)
+        sheet.box(box, fill, edge, 11 if node in rounded else 2.5)
         _centred(sheet, box, names[node], color=ink, weight="bold" if node == target else "normal")
     return sheet.ax
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import networkx as nx
 import numpy as np
 from matplotlib.path import Path
-from scipy.optimize import isotonic_regression
+from scipy.optimize import isotonic_regression, linprog
 
 from pgmbayes.report.pictures.sheet import Box, Layout, Sizes
 
@@ -52,11 +52,11 @@ def layered_layout(dag: nx.DiGraph, sizes: Sizes) -> Layout:
 
 
 def _levels(dag: nx.DiGraph) -> dict[Hashable, int]:
-    """As early as the parents allow, and then later wherever that shortens the arcs."""
-    levels = {node: n for n, nodes in enumerate(nx.topological_generations(dag)) for node in nodes}
-    for node in reversed(list(levels)):
-        if dag.out_degree(node) > dag.in_degree(node):
-            levels[node] = min(levels[child] for child in dag[node]) - 1
+    """The layers that make the arcs shortest in total. The linear program's optimum is whole."""
+    arcs = nx.incidence_matrix(dag, oriented=True).T
+    best = linprog(np.ravel(arcs.sum(axis=0)), -arcs, -np.ones(arcs.shape[0]), method="highs-ds")
+    found = np.unique(best.x.round(), return_inverse=True)[1]
+    levels = dict(zip(dag, found.tolist(), strict=True))
     crowds = Counter(level for node, level in levels.items() if dag.degree(node))
     for node in nx.isolates(dag):
         levels[node] = min(crowds, key=crowds.__getitem__, default=0)
@@ -91,7 +91,15 @@ def _centres(steps: nx.DiGraph, layers: Layers, sizes: Sizes) -> dict[Hashable, 
         for layer, least in zip(layers, packed, strict=True)
         for node, x in zip(layer, least - least.mean(), strict=True)
     }
-    near = {node: list(nx.all_neighbors(steps, node)) for node in steps}
+    # Two places of one long arc pull hardest on each other, which keeps it straight.
+    near = {
+        n: [
+            m
+            for m in nx.all_neighbors(steps, n)
+            for _ in range(1 if n in sizes or m in sizes else 6)
+        ]
+        for n in steps
+    }
     for sweep in range(3 * SWEEPS):
         for layer, least in list(zip(layers, packed, strict=True))[:: -1 if sweep % 2 else 1]:
             wanted = [sum(centres[m] for m in near[n]) / max(len(near[n]), 1) for n in layer]

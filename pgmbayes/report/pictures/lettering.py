@@ -50,8 +50,8 @@ def wrapped(
     while len(done) < lines - 1 and width(text, size, bold) > room:
         fits = bisect_right(range(1, len(text)), room, key=lambda n: width(text[:n], size, bold))
         fits = max(fits, 1)
-        breaks = [found.end() for found in re.finditer(r"[ _/]", text[:fits])]
-        end = breaks[-1] if breaks and breaks[-1] > fits // 2 else fits
+        breaks = (text.rfind(mark, fits // 3, fits + (mark == " ")) + 1 for mark in " _-/")
+        end = next(filter(None, breaks), fits)
         done.append(text[:end].rstrip())
         text = text[end:].lstrip()
     return "\n".join([*done, shortened(text, room, size, bold)])

@@ -49,7 +49,7 @@ class Parameter:
 def densities(canvas: Canvas, posterior: Any, *, of: Any = None) -> Any:
     """Each parameter's posterior, with its prior and its maximum-likelihood estimate."""
     chosen, record = _chosen(posterior, of), posterior.record
-    panels = canvas.panels(len(chosen), 3, 132, max(196, 400 / len(chosen)))
+    panels = canvas.panels(len(chosen), 3, 140, max(200, 400 / len(chosen)))
     exact = references(posterior) if isinstance(posterior, SampledPosterior) else None
     network, entries = Model(record).mle(), {}
     for ax, one in zip(panels, chosen, strict=True):
@@ -73,7 +73,7 @@ def trace(canvas: Canvas, posterior: SampledPosterior, *, of: Any = None) -> Any
     """Each chain's draws in order; by default of the parameters with the largest R-hat."""
     found = posterior.diagnostics
     chosen = _chosen(posterior, list(found["r_hat"].nlargest(4).index) if of is None else of)
-    panels = canvas.panels(len(chosen), 2, 138, max(290, 460 / len(chosen)))
+    panels = canvas.panels(len(chosen), 2, 148, max(300, 460 / len(chosen)))
     diverged = np.nonzero(posterior.stats.get("diverging", np.zeros((0, 0))))[1]
     for ax, one in zip(panels, chosen, strict=True):
         for n, chain in enumerate(np.asarray(one.draws)):

@@ -28,10 +28,10 @@ PANELS, BINS, BAND = 6, 10, 0.99
 def predictive(canvas: Canvas, check: PredictiveCheck) -> Any:
     """The most extreme statistics of the real table, each against those of simulated tables."""
     table = check.table.head(PANELS)
-    panels = canvas.panels(len(table), 3, 132, max(196, 460 / len(table)))
+    panels = canvas.panels(len(table), 3, 144, max(200, 460 / len(table)))
     for ax, row in zip(panels, table.itertuples(), strict=True):
         values = check.replicates[[row.Index]].to_numpy()[:, 0]
-        ax.stairs(*np.histogram(values, 24), fill=True, color=SKY, linewidth=0)
+        ax.stairs(*np.histogram(values, 16), fill=True, color=SKY, linewidth=0)
         ax.axvline(row.observed, color=RED if row.flagged else INK, linewidth=1.5)
         ax.update_datalim([(row.observed, 0)])
         ax.margins(x=0.06, y=0.05)
@@ -53,7 +53,7 @@ def predictive(canvas: Canvas, check: PredictiveCheck) -> Any:
 def ranks(canvas: Canvas, calibration: Calibration) -> Any:
     """The least even histograms of the truth's rank among the draws."""
     table, replicates = calibration.table.head(PANELS), len(calibration.ranks)
-    panels = canvas.panels(len(table), 3, 140, max(196, 460 / len(table)))
+    panels = canvas.panels(len(table), 3, 150, max(200, 460 / len(table)))
     low, high = binom.interval(BAND, replicates, 1 / BINS)
     for ax, row in zip(panels, table.itertuples(), strict=True):
         counts, edges = np.histogram(calibration.ranks[[row.Index]].iloc[:, 0], BINS, (0, 1))

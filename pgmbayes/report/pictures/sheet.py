@@ -10,13 +10,13 @@ from matplotlib.patches import FancyBboxPatch, Patch, PathPatch, Polygon
 from matplotlib.path import Path
 from matplotlib.text import Text
 
-from pgmbayes.report.pictures.canvas import INK, Canvas, heading
+from pgmbayes.report.pictures.canvas import INK, PAD, Canvas, heading
 from pgmbayes.report.pictures.lettering import SIZE
 
 Point: TypeAlias = tuple[float, float]
 Sizes: TypeAlias = Mapping[Any, Point]
 
-NARROWEST, MARGIN = 400.0, 3.0
+NARROWEST, MARGIN = 330.0, 3.0
 
 
 class Box(NamedTuple):
@@ -70,8 +70,8 @@ class Sheet:
     def of(cls, canvas: Canvas, layout: Layout, title: object, note: str) -> "Sheet":
         extent = layout.extent
         across = max(extent.width, NARROWEST)
-        ax = canvas.axes(extent.height + 14, across + 6)
-        left = extent.left - (across - extent.width) / 2 * (extent.width > 0.7 * across)
+        ax = canvas.axes(extent.height + 12 * bool(note), across + 2 * PAD)
+        left = extent.left - (across - extent.width) / 2
         ax.set(xlim=(left, left + across), ylim=(extent.bottom, extent.top - 2), aspect="equal")
         ax.set_axis_off()
         ax.set_anchor("NW")

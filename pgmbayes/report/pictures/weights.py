@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.pictures.answers import write_values
-from pgmbayes.report.pictures.canvas import AMBER, GREY, INK, ROW, SKY, Canvas, heading, name_rows
-from pgmbayes.report.words import percent
+from pgmbayes.report.pictures.canvas import GREY, INK, ROW, SAND, SKY, Canvas, heading, name_rows
+from pgmbayes.report.words import number, percent
 
 MOST_ATTRIBUTES = 20
 
@@ -34,15 +34,15 @@ def weight_of_evidence(
         names, weights = [*names, f"({len(rest):,} others)"], [*weights, rest.sum()]
     ax = canvas.axes(56 + ROW * len(names))
     name_rows(ax, names)
-    ax.barh(range(len(names)), weights, 0.62, color=[SKY if w >= 0 else AMBER for w in weights])
+    ax.barh(range(len(names)), weights, 0.62, color=[SKY if w >= 0 else SAND for w in weights])
     ax.hlines(range(len(table)), table["lower"], table["upper"], color=INK, linewidth=1)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.use_sticky_edges = False
     ax.set_xlabel("change in the log odds (nats)")
-    write_values(ax, [f"{weight:+.2f}".replace("-", "−") for weight in weights])
+    write_values(ax, [f"{weight:+z.2f}".replace("-", "−") for weight in weights])
     note = (
         f"Blue speaks for the first class and amber for the second. Together they make log odds of "
-        f"{whole['weight'].sum():.2f}. Lines are {percent(prob)} credible intervals."
+        f"{number(whole['weight'].sum(), 3)}. Lines are {percent(prob)} credible intervals."
     )
     heading(ax, f"Weight of evidence: {whole.columns.name}", note)
     return ax

@@ -1,0 +1,88 @@
+"""The sections of the report that come before the posterior: data, structure and priors."""
+
+from itertools import islice
+
+from pgmbayes.data.schema import Label
+from pgmbayes.model import Model
+from pgmbayes.model.text import prior_lines
+from pgmbayes.report.blocks import Block, Cell, Fold, Paragraph, Table
+from pgmbayes.report.embedding import picture
+from pgmbayes.report.pictures.graphs import is_augmented
+from pgmbayes.report.tables import arcs_table, first_of, variables_table
+from pgmbayes.report.words import counted, free_parameters
+
+MOST_NODES, MOST_DRAWN = 200, 80
+"""The variables in a table, and in a picture."""
+
+MOST_UNFOLDED = 30
+
+
+def data(model: Model) -> list[Block]:
+    record, schema = model.record, model.schema
+    used = {name: statistics.rows for name, statistics in record.statistics.items()}
+    text = (
+        f"{counted(record.size, 'row')} of {counted(len(schema), 'variable')}: "
+        f"{len(schema.discrete):,} discrete and {len(schema.continuous):,} continuous."
+    )
+    if record.weights is not None:
+        text += f" Rows count by their weights in {record.weights!r}."
+    if round(min(used.values())) < round(record.size):
+        text += " Some cells are empty, so the table counts the rows that have each whole family: "
+        text += "a variable and its parents."
+    variables = variables_table(record.families, MOST_NODES, used)
+    blocks = [Paragraph(text), _folded("The variables", variables)]
+    if schema.left_out:
+        rows = [[Cell(one, style="name") for one in pair] for pair in schema.left_out[:MOST_NODES]]
+        more = first_of(MOST_NODES, len(schema.left_out), "column")
+        blocks.append(_folded("Columns left out", Table(["left out", "why"], rows, more)))
+    return blocks
+
+
+def structure(model: Model) -> list[Block]:
+    arcs, search = model.arcs, model.record.search
+    how = "was given" if search is None else f"was learned by the method {search.method!r}"
+    text = (
+        f"The structure {how}. It has {free_parameters(model.record.families)} and a description "
+        f"length of {model.description_length:,.1f} nats."
+    )
+    blocks: list[Block] = [Paragraph(text + " Learned arcs are no proof of cause." * bool(search))]
+    blocks += picture(model, "network", "The network", variables=foremost(model, MOST_DRAWN))
+    if len(arcs):
+        blocks.append(_folded("The arcs, by gain", arcs_table(arcs, MOST_NODES)))
+    if is_augmented(model.dag, model.target):
+        return blocks + _pairs(model)
+    return blocks + (picture(model, "arcs", "Each arc's gain") if len(arcs) else [])
+
+
+def priors(model: Model) -> list[Block]:
+    resolved = islice(model.prior.nodes.items(), MOST_NODES)
+    rows = [[Cell(name, style="name"), Cell(repr(own), style="words")] for name, own in resolved]
+    table = Table(["variable", "prior"], rows, first_of(MOST_NODES, len(model.schema), "variable"))
+    return [
+        Paragraph("\n".join(prior_lines(model.record)), "code"),
+        Fold("Each variable's prior, in the data's own units", [table]),
+    ]
+
+
+def foremost(model: Model, most: int) -> list[Label]:
+    """The class, the ends of the arcs with the most gain, and then the first columns."""
+    ends = model.arcs[["parent", "child"]].to_numpy().ravel()
+    names = dict.fromkeys([model.target, *ends, *model.schema])
+    return [name for name in names if name in model.schema][:most]
+
+
+def _pairs(model: Model) -> list[Block]:
+    """How every pair of attributes fared."""
+    if not 2 < len(model.schema) <= MOST_DRAWN:
+        return []
+    if model.record.pairs is None and model.record.rows is None:
+        text = "The pairs that were not joined are not shown, as this model keeps no rows."
+        return [Paragraph(text, "note")]
+    return [
+        *picture(model, "arcs", "Each pair of attributes against its threshold"),
+        *picture(model, "arc-probabilities", "The probability of each arc"),
+    ]
+
+
+def _folded(summary: str, table: Table) -> Block:
+    return table if len(table.rows) <= MOST_UNFOLDED else Fold(summary, [table])
