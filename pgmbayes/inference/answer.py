@@ -213,8 +213,8 @@ def mixture(answers: Sequence[Answer], weights: ArrayLike) -> Answer:
     ``weights`` are the posteriors' probabilities given the evidence. The mixture's evidence is
     then ``1 / sum(weights / P(evidence))``.
     """
-    shares = np.asarray(weights, float) / np.sum(weights)
-    pairs = list(zip(shares, answers, strict=True))
+    shares = np.asarray(weights, float)
+    pairs = list(zip(shares / shares.sum(), answers, strict=True))
     if answers[0].continuous:
         predictive = np.hstack([a._predictive * [[share], [1], [1], [1]] for share, a in pairs])
     else:

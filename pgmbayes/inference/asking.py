@@ -53,7 +53,7 @@ class Source:
     def require_possible(self, evidence: Evidence, engine: Engine = TREE) -> float:
         """The log of the evidence's probability, refusing it if that is 0."""
         total = self.log_evidence(evidence, engine)
-        if total == -math.inf:
+        if not total > -math.inf:
             raise impossible(self.main, evidence)
         return total
 
@@ -156,7 +156,7 @@ class _Inquiry:
                 tuple([schema[name] for name in group]),
                 self.predictive(place, arrays[place], weights),
                 context,
-                source.draws and partial(self.draws, place),
+                partial(self.draws, place) if source.draws else None,
                 joint,
             )
             for place, group in enumerate(self.groups)

@@ -9,13 +9,17 @@ from pgmbayes.errors import TooLarge, listing
 MAX_CELLS = 2**27
 """The most numbers that one step may hold: 1 GiB, and up to twice that in temporaries."""
 
-CHUNK_CELLS = 2**21
-"""Rows and draws run in chunks of about this many numbers."""
+CHUNK_CELLS = 2**19
+"""Rows and draws run in chunks of about this many numbers, which stay in the cache."""
 
 
 def chunk(cells: int) -> int:
-    """How many rows or draws run together, if each takes so many numbers."""
-    return max(1, CHUNK_CELLS // max(1, cells))
+    """How many rows or draws run together, if each takes so many numbers.
+
+    Short chunks spend their time in calls, so a chunk may outgrow the cache to reach 256.
+    """
+    fit = CHUNK_CELLS / max(1, cells)
+    return int(max(1, fit, min(256, 16 * fit)))
 
 
 def require_room(cells: int, what: str, variables: Iterable[object]) -> None:

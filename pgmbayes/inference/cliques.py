@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from pgmbayes.data.schema import Label
 from pgmbayes.inference.triangulation import Triangulation
@@ -78,9 +78,11 @@ def join_cliques(
             holding[name].append(c)
 
     def smallest(scope: tuple[Label, ...], after: int = -1) -> Seat:
-        rarest = min(map(holding.__getitem__, scope), key=len)
-        c = next(c for c in rarest if c > after and members[c].issuperset(scope))
-        return _seat(scope, c, cliques[c].variables)
+        for c in min(map(holding.__getitem__, scope), key=len):
+            if c > after and members[c].issuperset(scope):
+                break
+        variables = cliques[c].variables
+        return Seat(c, *_alignment(tuple(map(variables.index, scope)), len(variables)))
 
     # Any later clique that holds a separator will do, and a small one absorbs it more cheaply.
     for c, clique in enumerate(cliques):
@@ -115,12 +117,13 @@ def _maximal_cliques(triangulation: Triangulation, sizes: Mapping[Label, int]) -
     return list(cliques)
 
 
-def _seat(scope: tuple[Label, ...], clique: int, variables: tuple[Label, ...]) -> Seat:
-    ordered = [name for name in variables if name in scope]
-    return Seat(
-        clique,
-        (*map(scope.index, ordered), -2, -1),
-        tuple([slice(None) if name in scope else None for name in variables]),
-        tuple([axis for axis, name in enumerate(variables) if name not in scope]),
-        (*map(ordered.index, scope), -2, -1),
+@lru_cache(maxsize=4096)
+def _alignment(axes: tuple[int, ...], count: int) -> tuple[Any, ...]:
+    """Few patterns of axes occur, and working one out is a third of the time of planning."""
+    ordered = sorted(axes)
+    return (
+        (*map(axes.index, ordered), -2, -1),
+        tuple(slice(None) if axis in axes else None for axis in range(count)),
+        tuple(axis for axis in range(count) if axis not in axes),
+        (*map(ordered.index, axes), -2, -1),
     )

@@ -8,9 +8,10 @@ their logs. Rescaling each message would not be enough: hundreds of children tha
 wipe the others out before the children that favour those are heard.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from itertools import groupby
 from typing import TypeAlias
 
 import numpy as np
@@ -23,6 +24,9 @@ from pgmbayes.inference.logs import LOWEST, log, log_sum, normalised
 Watcher: TypeAlias = Callable[[int, int, Array, Array, Array], None]
 """Told of each absorption: sender, receiver, the separator before and after, the new potential."""
 
+LARGE = 2048
+"""From this many cells, the arithmetic takes longer than the calls that arrange it."""
+
 _SMALLEST = float(np.finfo(float).smallest_subnormal)
 
 
@@ -33,11 +37,26 @@ class Arithmetic:
     one: float
     least: float
     enter: Callable[[Factor], Array]
-    times: Callable[[Array, Array], Array]
-    over: Callable[[Array, Array], Array]
+    times: np.ufunc
+    over: np.ufunc
     total: Callable[[Array, tuple[int, ...]], Array]
     log: Callable[[Array], Array]
     shares: Callable[[Array, tuple[int, ...]], Array]
+
+
+def _sum(table: Array, axes: tuple[int, ...]) -> Array:
+    """A large table is summed one run of axes at a time, which keeps the inner loops long."""
+    if table.size < LARGE:
+        return np.add.reduce(table, axes)
+    shape, outer = table.shape, 1
+    for summed, run in groupby(range(len(shape)), axes.__contains__):
+        length = math.prod(shape[axis] for axis in run)
+        if not summed:
+            outer *= length
+        elif length > 1:
+            table, ones = table.reshape(outer, length, -1), np.ones(length)
+            table = table[..., 0] @ ones if table.shape[-1] == 1 else ones @ table
+    return table.reshape([size for axis, size in enumerate(shape) if axis not in axes])
 
 
 def _shares(table: Array, axes: tuple[int, ...]) -> Array:
@@ -45,7 +64,14 @@ def _shares(table: Array, axes: tuple[int, ...]) -> Array:
 
 
 PLAIN = Arithmetic(
-    1.0, _SMALLEST, lambda f: f.table, np.multiply, np.divide, np.add.reduce, log, _shares
+    1.0,
+    _SMALLEST,
+    lambda f: f.table,
+    np.multiply,
+    np.divide,
+    _sum,
+    log,
+    _shares,
 )
 LOGS = Arithmetic(
     0.0, LOWEST, lambda f: f.logs, np.add, np.subtract, log_sum, np.asarray, normalised
@@ -82,16 +108,24 @@ class Calibration:
     ) -> None:
         self.tree, self.arithmetic, self.watcher = tree, arithmetic, watcher
         self.separators: dict[int, Array] = {}
-        self.potentials: list[Array] = []
-        for clique in tree.cliques:
-            tables = [
-                arithmetic.enter(factors[f]).transpose(seat.inward)[seat.spread]
-                for f, seat in clique.factors
-            ]
-            shape = (1,) * (len(clique.variables) + 2)
-            self.potentials.append(
-                reduce(arithmetic.times, tables) if tables else np.full(shape, arithmetic.one)
-            )
+        self.potentials: dict[int, Array] = {}
+        self._own: set[int] = set()
+        for c, clique in enumerate(tree.cliques):
+            if not clique.factors:
+                self.potentials[c] = np.full((1,) * (len(clique.variables) + 2), arithmetic.one)
+            for f, seat in clique.factors:
+                self._multiply(c, arithmetic.enter(factors[f]).transpose(seat.inward)[seat.spread])
+
+    def _multiply(self, c: int, table: Array) -> None:
+        """In place once a large potential is this run's own array, and no longer a factor's."""
+        held = self.potentials.get(c)
+        if held is None:
+            self.potentials[c] = table
+        elif held.size >= LARGE and c in self._own and np.broadcast(held, table).size == held.size:
+            self.arithmetic.times(held, table, out=held)
+        else:
+            self.potentials[c] = self.arithmetic.times(held, table, order="C")
+            self._own.add(c)
 
     def collect(self) -> Array:
         """Each parent absorbs from its children. Returns the log of the roots' totals."""
@@ -103,9 +137,7 @@ class Calibration:
                 log_total = log_total + arithmetic.log(message)
                 continue
             self.separators[c] = message
-            potentials[seat.clique] = arithmetic.times(
-                potentials[seat.clique], message[seat.spread]
-            )
+            self._multiply(seat.clique, message[seat.spread])
             if self.watcher:
                 before = np.array(arithmetic.one)
                 self.watcher(c, seat.clique, before, message, potentials[seat.clique])
@@ -120,7 +152,7 @@ class Calibration:
                 before = self.separators[c]
                 after = self.separators[c] = arithmetic.total(potentials[seat.clique], seat.others)
                 update = arithmetic.over(after, np.maximum(before, arithmetic.least))
-                potentials[c] = arithmetic.times(potentials[c], update)
+                self._multiply(c, update)
                 if self.watcher:
                     self.watcher(seat.clique, c, before, after, potentials[c])
 

@@ -29,7 +29,7 @@ def mutual_information(
     require_room(cells, f"The density of {other!r} mixes over", question.plan.wanted[0])
     step = chunk(8 * cells)
     parts = (components[..., start : start + step] for start in range(0, parameters.width, step))
-    return np.concatenate([_of_table(_on_grid(*part, graph.sizes[target])) for part in parts])
+    return np.concatenate([_of_table(_on_grid(part, graph.sizes[target])) for part in parts])
 
 
 def _of_table(joint: Array) -> Array:
@@ -38,8 +38,9 @@ def _of_table(joint: Array) -> Array:
     return np.maximum(apart - entr(joint).sum(axis=(0, 1)), 0.0)
 
 
-def _on_grid(weights: Array, means: Array, sds: Array, states: int) -> Array:
+def _on_grid(components: Array, states: int) -> Array:
     """A mixture's mass at Gauss-Legendre points, ``(states, points, draws)``."""
+    weights, means, sds = components
     draws = weights.shape[-1]
     knots = np.sort((means + KNOTS[:, None, None] * sds).reshape(-1, draws), axis=0)
     half = np.diff(knots, axis=0) / 2

@@ -38,7 +38,7 @@ class Parameters:
     drawn: Callable[[Label], Any]
     size: int = 1
     floor: float = 0.0
-    _tables: dict[Label, Array] = field(default_factory=dict, init=False, repr=False)
+    _kept: dict[Label, Any] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
     def of(graph: Graph, cpds: Mapping[Label, Cpd]) -> "Parameters":
@@ -65,24 +65,29 @@ class Parameters:
 
     def table(self, node: Label) -> Array:
         """A discrete node's probabilities, ``(*configurations, states, draws)``."""
-        if node not in self._tables:
-            self._tables[node] = self._table(node)
-        return self._tables[node]
+        if node not in self._kept:
+            self._kept[node] = self._table(node)
+        return self._kept[node]
 
     def _table(self, node: Label) -> Array:
         return np.moveaxis(self.drawn(node).probabilities, 0, -1)
 
     def regression(self, node: Label) -> tuple[Array, Array]:
         """Coefficients ``(1 + k, *configurations, draws)`` and variances like one of them."""
-        return draws_last(self.drawn(node))
+        if node not in self._kept:
+            cpd = self._regression(node)
+            arrays = cpd.coefficients.swapaxes(0, -1), np.moveaxis(cpd.variance, 0, -1)
+            self._kept[node] = tuple(map(np.ascontiguousarray, arrays))
+        return self._kept[node]
+
+    def _regression(self, node: Label) -> LinearGaussian:
+        return self.drawn(node)
 
     def log_density(self, node: Label, pick: Pick, parents: Sequence[Array], value: Array) -> Array:
         """``ln p(value | parents)`` for a continuous node whose continuous parents are known."""
         coefficients, variance = self.regression(node)
-        residual = value - linear(coefficients, pick, parents)
-        return self.settled(
-            pick(-0.5 * (np.log(variance) + LOG_2PI)) - residual * residual * pick(0.5 / variance)
-        )
+        residual, variance = value - linear(coefficients, pick, parents), pick(variance)
+        return self.settled(-0.5 * (np.log(variance) + LOG_2PI + residual * residual / variance))
 
     def settled(self, logs: Array) -> Array:
         """A continuous factor's log for each draw, as it enters the product of all factors."""
@@ -96,12 +101,6 @@ class Parameters:
         for start in range(0, self.size, step):
             some = partial(indexed, self.drawn, slice(start, start + step))
             yield Parameters(self.graph, some, min(step, self.size - start), self.floor)
-
-
-def draws_last(cpd: LinearGaussian) -> tuple[Array, Array]:
-    """The layout of ``Parameters.regression``, from regressions with a leading axis of draws."""
-    coefficients, variance = cpd.coefficients.swapaxes(0, -1), np.moveaxis(cpd.variance, 0, -1)
-    return np.ascontiguousarray(coefficients), np.ascontiguousarray(variance)
 
 
 def linear(coefficients: Array, pick: Pick, parents: Sequence[Array]) -> Array:

@@ -76,9 +76,9 @@ class Plan:
         own = sum(working_cells(piece, parameters) for piece in self.continuous)
         return self.triangulation.cells + len(self.pieces) + own
 
-    def parts(self, parameters: Parameters, rows: int = 1) -> Iterator[Parameters]:
+    def parts(self, parameters: Parameters) -> Iterator[Parameters]:
         """The draws, in chunks that fit in memory."""
-        return parameters.parts(chunk(rows * self.cells(parameters)))
+        return parameters.parts(chunk(self.cells(parameters)))
 
     def factors(self, parameters: Parameters, evidence: Evidence) -> list[Factor]:
         return [factor_of(piece, parameters, evidence) for piece in self.pieces]

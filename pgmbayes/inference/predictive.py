@@ -14,7 +14,7 @@ from pgmbayes.cpds.gaussian import LinearGaussian
 from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.inference.logs import log_sum
-from pgmbayes.inference.parameters import Parameters, Pick, draws_last, linear
+from pgmbayes.inference.parameters import Parameters, Pick, linear
 
 MOST_POINTS = 4096
 ROWS_TIMES_POINTS = 32_768
@@ -31,7 +31,6 @@ class Predictive(Parameters):
     """
 
     exact: Callable[[Label], Any] = field(kw_only=True)
-    _points: dict[Label, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def width(self) -> int:
@@ -49,13 +48,11 @@ class Predictive(Parameters):
             return np.maximum(self.drawn(node).probabilities.mean(axis=0), self.floor)[..., None]
         return exact.expected().probabilities[..., None]
 
-    def regression(self, node: Label) -> tuple[Array, Array]:
+    def _regression(self, node: Label) -> LinearGaussian:
         if node not in self._strata:
-            return super().regression(node)
-        if node not in self._points:
-            rng = np.random.default_rng(self.graph.rank[node])
-            self._points[node] = draws_last(stratified(self.exact(node), self.depth(node), rng))
-        return self._points[node]
+            return self.drawn(node)
+        rng = np.random.default_rng(self.graph.rank[node])
+        return stratified(self.exact(node), self.depth(node), rng)
 
     def log_density(self, node: Label, pick: Pick, parents: Sequence[Array], value: Array) -> Array:
         exact = self.exact(node)
@@ -83,8 +80,8 @@ class Predictive(Parameters):
             posteriors = [self.exact(node) for node in nodes]
             if None not in posteriors:
                 rows = 2 * min(float(posterior.alpha.min()) for posterior in posteriors)
-                pairs = math.ceil(min(ROWS_TIMES_POINTS / rows, MOST_POINTS) / 2)
-                strata |= dict.fromkeys(nodes, 2 * pairs)
+                points = min(ROWS_TIMES_POINTS / rows, MOST_POINTS)
+                strata |= dict.fromkeys(nodes, 4 * math.ceil(points / 4))
         return strata
 
 
@@ -100,12 +97,18 @@ def student(exact: NormalInverseGamma, pick: Pick, parents: Sequence[Array]) -> 
 
 
 def stratified(exact: NormalInverseGamma, points: int, rng: np.random.Generator) -> LinearGaussian:
-    """Regressions on a Latin hypercube of normal scores, in mirrored pairs of unit variance."""
-    half = ndtri(0.5 + (np.arange(points // 2) + 0.5) / points)
-    half /= np.sqrt(np.mean(half**2))
-    scores = rng.permuted(np.tile(half, (1 + exact.mean.shape[-1], 1)), axis=1)
-    scores *= rng.choice([-1.0, 1.0], scores.shape)
-    scores = np.concatenate([scores, -scores], axis=1)
+    """Regressions on a Latin hypercube of normal scores with unit variance.
+
+    Each point comes with its three mirror images in the variance and in the coefficients, so that
+    the coefficients' mean is exact.
+    """
+    count = points // 4
+    sizes = ndtri(0.5 + (np.arange(count) + 0.5) / (2 * count))
+    sizes /= np.sqrt(np.mean(sizes**2))
+    scores = rng.permuted(np.tile(sizes, (1 + exact.mean.shape[-1], 1)), axis=1)
+    scores = np.tile(scores * rng.choice([-1.0, 1.0], scores.shape), 4)
+    scores[0] *= np.repeat([1, 1, -1, -1], count)
+    scores[1:] *= np.repeat([1, -1, 1, -1], count)
     shares = ndtr(scores[0]).reshape(-1, *[1] * exact.alpha.ndim)
     variance = exact.beta / gammainccinv(exact.alpha, shares)
     root = np.linalg.inv(np.linalg.cholesky(exact.kappa)).mT

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from itertools import filterfalse
+from typing import NamedTuple
 
 from pgmbayes.data.schema import Label
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.graph import Graph, reachable
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """CPDs that make one factor over the unobserved discrete variables of ``scope``.
 
     It is a single node, or a block: the ``hidden`` continuous nodes that touch each other, with
@@ -35,7 +35,7 @@ def pieces_for(graph: Graph, evidence: Evidence, wanted: Iterable[Label]) -> lis
         if name in placed:
             continue
         if name in graph.sizes or name in evidence.values:
-            scope = tuple(axis for axis in graph.axes[name] if axis not in evidence.values)
+            scope = tuple(filterfalse(evidence.values.__contains__, graph.axes[name]))
             if name in graph.sizes or not _hidden_parents(graph, evidence, name):
                 pieces.append(Piece((name,), scope, continuous=name not in graph.sizes))
         else:

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -98,7 +98,7 @@ class Question:
             dof = pick(2 * exact.alpha[..., None])
             variance = spread / dof
         else:
-            block = block_of(replace(piece, scope=scope), parameters, values)
+            block = block_of(piece._replace(scope=scope), parameters, values)
             location, loadings = block.normal({name: 1.0})
             variance = sum((loading**2 for loading in loadings.values()), np.zeros(()))
             dof = np.array(np.inf)

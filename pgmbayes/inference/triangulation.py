@@ -13,7 +13,7 @@ from pgmbayes.inference.budget import MAX_CELLS, require_room
 Order: TypeAlias = str | tuple[Label, ...] | None
 """A heuristic's name, the caller's own order, or None for the best heuristic that pays."""
 
-CELLS_PER_TRY = 3_000
+CELLS_PER_TRY = 10_000
 """Another heuristic takes about as long, per variable, as propagating this many cells."""
 
 
@@ -40,7 +40,7 @@ def triangulate(
         best = _Elimination(scopes, sizes).run(order, last)
     else:
         best = _Elimination(scopes, sizes).run("min-weight", last)
-        for heuristic in ("min-fill", "weighted-min-fill"):
+        for heuristic in ("weighted-min-fill", "min-fill"):
             if best.cells > min(CELLS_PER_TRY * len(best.steps), MAX_CELLS):
                 other = _Elimination(scopes, sizes).run(heuristic, last)
                 best = min(best, other, key=lambda found: found.cells)
@@ -86,7 +86,7 @@ class _Elimination:
 
     def score(self, order: str | tuple[Label, ...], last: Collection[Label]) -> Callable:
         if isinstance(order, str):
-            heuristics = {
+            heuristics: dict[str, Callable] = {
                 "min-weight": self.weights.__getitem__,
                 "min-fill": self.fill,
                 "weighted-min-fill": self.weighted_fill,
@@ -105,6 +105,7 @@ class _Elimination:
         keys: dict[int, tuple] = {
             v: (name in last, score(v), weights[v], v) for v, name in enumerate(names)
         }
+        far = order in ("min-fill", "weighted-min-fill")
         heap = sorted(keys.values())
         steps, separators, cells, widest = {}, set(), 0, (0, frozenset[int]())
         while heap and cells <= MAX_CELLS:
@@ -116,9 +117,10 @@ class _Elimination:
             steps[names[v]] = {names[u] for u in around}
             if (clique := around | {v}) not in separators:
                 cells += weights[v]
-                widest = max(widest, (weights[v], clique), key=lambda pair: pair[0])
+                if weights[v] > widest[0]:
+                    widest = weights[v], clique
             separators.add(around)
-            for u in self.remove(v, far=order in ("min-fill", "weighted-min-fill")):
+            for u in self.remove(v, far):
                 keys[u] = (keys[u][0], score(u), weights[u], u)
                 heapq.heappush(heap, keys[u])
         return Triangulation(steps, cells, tuple(names[v] for v in sorted(widest[1])))

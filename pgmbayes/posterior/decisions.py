@@ -33,8 +33,8 @@ def expected_information(
     posterior: "Posterior", variable: Label, evidence: Evidence, candidates: Any, prob: float
 ) -> pd.DataFrame:
     target = _open(posterior, variable, evidence, prob).name
-    names = posterior.schema if candidates is None else names_in(posterior.schema, candidates)
-    names = [name for name in names if name != target and name not in evidence.values]
+    asked = posterior.schema if candidates is None else names_in(posterior.schema, candidates)
+    names = [name for name in asked if name != target and name not in evidence.values]
     drawn = np.empty((len(names), posterior.size))
     for place, name in enumerate(names):
         drawn[place] = mutual_information(posterior.batch, evidence, target, name)
