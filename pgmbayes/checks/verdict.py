@@ -73,7 +73,7 @@ class CheckReport(Displayed):
             ]
         for name, verdict in verdicts.items():
             rows = table[table["check"] == name]
-            lines.append(f"  {name:<14} {verdict:<8} {_outline(name, rows)}".rstrip())
+            lines.append(f"  {name:<14} {verdict:<8} {outline(name, rows)}".rstrip())
         lines += [f"  {sentence}" for sentence in self.skipped]
         worst = table.head(3) if self.passed else table[~table["passed"]].head(6)
         if len(worst):
@@ -106,7 +106,8 @@ def check(sampled: Posterior, against: Posterior | None = None) -> CheckReport:
     return CheckReport(table[COLUMNS].reset_index(drop=True), skipped)
 
 
-def _outline(name: str, rows: pd.DataFrame) -> str:
+def outline(name: str, rows: pd.DataFrame) -> str:
+    """The rows of one check in a few words."""
     if rows.empty:
         return ""
     if name != "convergence":
