@@ -13,7 +13,8 @@ import pandas as pd
 
 import pgmbayes as pb
 
-GIVEN = {"size": 3, "mass": 12.5, "age": 40}
+GIVEN = {"mass": 12.5, 0: 24.0, "age": 40}
+"""Every number is observed, so that the answers are exact and owe nothing to a quadrature rule."""
 
 
 def table():
@@ -50,8 +51,8 @@ def beyond_closed_form():
 
 def answers(result):
     posterior = result.conjugate(200) if isinstance(result, pb.Model) else result
-    table = posterior.query("ill", GIVEN).table[["probability", "lower", "upper"]]
-    return [*table.to_numpy().ravel().tolist(), float(posterior.query("mass", {"ill": True}).mean)]
+    tables = [posterior.query(name, GIVEN).table for name in ("ill", "size", "키")]
+    return np.concatenate(tables).ravel().tolist()
 
 
 def main(folder):
