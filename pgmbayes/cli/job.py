@@ -41,7 +41,7 @@ def sampled_and_checked(model: Model, **options: Any) -> tuple[Any, Any]:
 
 
 def written(
-    posterior: Any, folder: Path | None, rows: bool = False, report: bool = True
+    posterior: Any, check: Any, folder: Path | None, rows: bool = False, report: bool = True
 ) -> list[Path]:
     """The files that now hold the posterior and its report."""
     if folder is None:
@@ -51,12 +51,12 @@ def written(
     if report:
         progress("Drawing the report.")
         files.append(folder / REPORT_FILE)
-        posterior.write_report(files[1])
+        posterior.write_report(files[1], check=check)
     elif (folder / REPORT_FILE).exists():
         warn(f"{folder / REPORT_FILE} is left from an earlier run, and describes that one.")
     progress(f"Wrote {' and '.join(map(str, files))}.")
     return files
 
 
-def status(report: Any) -> int:
-    return 0 if report is None or report.passed else FAILED_CHECK
+def status(check: Any) -> int:
+    return 0 if check is None or check.passed else FAILED_CHECK

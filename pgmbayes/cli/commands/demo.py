@@ -16,18 +16,18 @@ def run(options: Namespace) -> int:
     folder = job.made_folder(options.out)
     if not options.json:
         print(f"{CREDIT}\n\n{model}\n", flush=True)
-    posterior, report = job.sampled_and_checked(model, seed=1)
+    posterior, check = job.sampled_and_checked(model, seed=1)
     answer = posterior.query("species", given=GIVEN)
-    files = job.written(posterior, folder)
+    files = job.written(posterior, check, folder)
     if options.json:
         query = {"given": GIVEN} | documents.of_answer(answer)
         run = {
             "credit": CREDIT,
-            "check": documents.of_check(report),
+            "check": documents.of_check(check),
             "query": query,
             "files": files,
         }
         print(as_json(documents.of_structure(model) | run))
     else:
-        print(f"{report}\n\n{answer}")
-    return job.status(report)
+        print(f"{check}\n\n{answer}")
+    return job.status(check)

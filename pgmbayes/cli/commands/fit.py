@@ -35,18 +35,18 @@ def run(options: Namespace) -> int:
         print(model, flush=True)
     draws = values.given(options, "draws", "seed", *_NUTS)
     if options.closed_form:
-        posterior, report = model.conjugate(**draws), None
+        posterior, check = model.conjugate(**draws), None
     else:
-        posterior, report = job.sampled_and_checked(model, **draws)
-    files = job.written(posterior, folder, options.rows, not options.no_report)
+        posterior, check = job.sampled_and_checked(model, **draws)
+    files = job.written(posterior, check, folder, options.rows, not options.no_report)
     if options.json:
-        check = None if report is None else documents.of_check(report)
-        run = {"seed": posterior.seed, "check": check, "files": files}
+        checked = None if check is None else documents.of_check(check)
+        run = {"seed": posterior.seed, "check": checked, "files": files}
         print(as_json(documents.of_structure(model) | run))
-    elif report is not None:
-        print(f"\n{report}")
+    elif check is not None:
+        print(f"\n{check}")
         progress(f"To repeat this run, pass --seed {posterior.seed}.")
-    return job.status(report)
+    return job.status(check)
 
 
 def _require_apart(options: Namespace, flag: str, others: tuple[str, ...]) -> None:
