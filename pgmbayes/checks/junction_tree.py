@@ -21,32 +21,31 @@ from pgmbayes.data.schema import Array, Continuous, Label
 from pgmbayes.errors import TooLarge, listing
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.graph import Graph, reachable
-from pgmbayes.inference.parameters import SMALLEST_DRAW, Parameters
+from pgmbayes.inference.parameters import Parameters
 from pgmbayes.inference.plan import ELIMINATION, TREE, Engine, Scope, joined, plan_for
 from pgmbayes.posterior.sampled import SampledPosterior
 
 LEAVES = 3
 """How many leaves are observed: enough for messages to flow both ways."""
 
-MOST_NODES, MOST_AVERAGED, MOST_CELLS = 100, 8, 512
-"""How many nodes are asked about, how many of those over all draws, and the largest joint."""
+MOST_AVERAGED, MOST_CELLS = 8, 512
+"""How many nodes are asked about over all draws, and the largest joint for a continuous one."""
+
+MOST_WORK, CELLS_PER_STEP = 20_000_000, 2_000
+"""Elimination runs once per node for up to so many cells; a step's overhead counts as cells too."""
 
 ROUNDING = 1e-9
-"""The relative gap allowed between the tree and elimination on the same network."""
+"""The gap allowed between the tree and elimination, in a probability and the log evidence."""
 
 
 def check_junction_tree(sampled: SampledPosterior, exact: References) -> Findings:
     """Tree against elimination, tree against the draws, and predictive densities."""
-    graph = Graph(sampled.record.schema, sampled.record.families)
+    graph = sampled.batch.graph
     means = Parameters.of(graph, {n: _mean_cpd(sampled, exact, n) for n in graph.families})
     skipped, rows, averages = [], [], []
     try:
-        evidence = _evidence(means)
-        scopes = _scopes(graph, evidence)
-        tree = dict(zip(scopes, _joints(means, evidence, [*scopes.values()], TREE), strict=True))
-        rows = [_eliminated(means, evidence, name, scopes[name], tree[name]) for name in scopes]
-        for name in _spaced(list(scopes), MOST_AVERAGED) if sampled.independent else ():
-            averages.append(_averaged(sampled, means, evidence, name, scopes[name], tree[name]))
+        rows = _eliminated(means)
+        averages = _averages(sampled, means) if sampled.independent else []
     except TooLarge:
         skipped.append("Junction tree: not run, as this network's tree would not fit in memory.")
     if not sampled.independent:
@@ -72,26 +71,60 @@ def _spaced(names: Sequence[Label], most: int) -> list[Label]:
     return [names[round(place)] for place in places]
 
 
-def _evidence(means: Parameters) -> Evidence:
-    """A few discrete leaves, each at its most probable state given those before it."""
-    graph, values = means.graph, dict[Label, int]()
+def _leaves(graph: Graph) -> list[Label]:
     discrete = graph.dag.subgraph(graph.sizes)
-    leaves = [n for n in graph.sizes if discrete.in_degree(n) and not discrete.out_degree(n)]
-    for leaf in _spaced(leaves, min(LEAVES, (len(graph.sizes) + 1) // 3)):
+    return [n for n in graph.sizes if discrete.in_degree(n) and not discrete.out_degree(n)]
+
+
+def _eliminated(means: Parameters) -> list[pd.DataFrame]:
+    """The tree against elimination, with soft evidence on every leaf so that no message is idle."""
+    graph, names = means.graph, list(means.graph.sizes)
+    weights = {n: np.linspace(0.5, 1.5, graph.sizes[n])[:, None] for n in _leaves(graph)}
+    evidence = Evidence(likelihoods=weights)
+    plan = plan_for(graph, evidence, tuple((name,) for name in names), TREE, whole=True)
+    total, tables = plan.run(means, evidence)
+    tree, rows = dict(zip(names, tables, strict=True)), []
+    cost = plan.triangulation.cells + CELLS_PER_STEP * len(graph.families)
+    for name in _spaced(names, max(MOST_WORK // cost, 2)):
+        single = plan_for(graph, evidence, ((name,),), ELIMINATION, whole=True)
+        other_total, (other,) = single.run(means, evidence)
+        worst = np.abs(tree[name] - other).argmax()
+        ours, theirs = other.flat[worst], tree[name].flat[worst]
+        gap = abs(ours - theirs) + abs(total - other_total).item()
+        numbers = {"sampled": ours, "exact": theirs, "score": gap, "severity": gap / ROUNDING}
+        quantity = f"P({name} | soft evidence)"
+        rows.append(rows_of(name, [quantity], "elimination", **numbers, limit=ROUNDING))
+    return rows
+
+
+def _averages(sampled: SampledPosterior, means: Parameters) -> list[pd.DataFrame]:
+    """The tree against the draws, with a few leaves observed at their most probable states."""
+    graph, values = means.graph, dict[Label, int]()
+    for leaf in _spaced(_leaves(graph), min(LEAVES, (len(graph.sizes) + 1) // 3)):
         values[leaf] = int(_joints(means, Evidence(values), [(leaf,)], ELIMINATION)[0].argmax())
-    return Evidence(values)
+    evidence = Evidence(values)
+    scopes = _scopes(graph, evidence)
+    tree = _joints(means, evidence, list(scopes.values()), TREE)
+    pairs = zip(scopes.items(), tree, strict=True)
+    return [_averaged(sampled, means, evidence, *asked, joint) for asked, joint in pairs]
 
 
 def _scopes(graph: Graph, evidence: Evidence) -> dict[Label, Scope]:
     """For each node asked about, itself or the discrete variables that its mean depends on."""
     scopes = {}
-    for name in _spaced([n for n in graph.families if n not in evidence.values], MOST_NODES):
-        above = reachable([name], lambda n: [p.name for p in graph.families[n].continuous])
-        axes = {axis for node in above for axis in graph.axes[node]} - set(evidence.values)
-        scope = (name,) if name in graph.sizes else tuple(sorted(axes, key=graph.rank.__getitem__))
+    for name in _spaced([n for n in graph.families if n not in evidence.values], MOST_AVERAGED):
+        axes = {axis for node in _regressions(graph, name) for axis in graph.axes[node]}
+        hidden = tuple(sorted(axes - set(evidence.values), key=graph.rank.__getitem__))
+        scope = (name,) if name in graph.sizes else hidden
         if len(scope) == 1 or math.prod(graph.sizes[axis] for axis in scope) <= MOST_CELLS:
             scopes[name] = scope
     return scopes
+
+
+def _regressions(graph: Graph, node: Label) -> list[Label]:
+    """A node and its continuous ancestors, parents first."""
+    above = reachable([node], lambda name: [p.name for p in graph.families[name].continuous])
+    return sorted(above, key=graph.rank.__getitem__)
 
 
 def _joints(
@@ -114,26 +147,12 @@ def _conditional_mean(
     graph, means = parameters.graph, dict[Label, Array]()
     grids = np.indices([graph.sizes[axis] for axis in scope], sparse=True)
     codes = {**evidence.values, **dict(zip(scope, grids, strict=True))}
-    above = reachable([node], lambda n: [p.name for p in graph.families[n].continuous])
-    for name in sorted(above, key=graph.rank.__getitem__):
+    for name in _regressions(graph, node):
         cell = tuple(codes[axis] for axis in graph.axes[name])
         intercept, *slopes = (terms[cell] for terms in parameters.regression(name)[0])
         parents = (means[parent.name] for parent in graph.families[name].continuous)
         means[name] = sum(map(np.multiply, slopes, parents), intercept)
     return means[node]
-
-
-def _eliminated(
-    means: Parameters, evidence: Evidence, node: Label, scope: Scope, tree: Array
-) -> pd.DataFrame:
-    other = _joints(means, evidence, [scope], ELIMINATION)[0]
-    worst = np.abs(tree - other).argmax()
-    gap = abs(tree.flat[worst] - other.flat[worst]) / other.sum()
-    quantity = f"P({', '.join([*map(str, scope), *evidence.phrases(means.graph.schema)])})"
-    numbers = {"sampled": other.flat[worst], "exact": tree.flat[worst], "score": gap}
-    return rows_of(
-        node, [quantity], "elimination", **numbers, limit=ROUNDING, severity=gap / ROUNDING
-    )
 
 
 def _averaged(
@@ -145,8 +164,7 @@ def _averaged(
     tree: Array,
 ) -> pd.DataFrame:
     """A discrete node's most probable state, or a continuous node's mean."""
-    graph, variable = means.graph, sampled.record.schema[node]
-    draws = Parameters(graph, sampled.drawn, sampled.size, SMALLEST_DRAW)
+    graph, variable, draws = means.graph, sampled.record.schema[node], sampled.batch
     joint, given = _joints(draws, evidence, [scope], ELIMINATION)[0], evidence.phrases(graph.schema)
     if isinstance(variable, Continuous):
         ours, theirs = (

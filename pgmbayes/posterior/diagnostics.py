@@ -45,8 +45,8 @@ def _split(draws: Array) -> Array:
 def _normal_scores(draws: Array) -> tuple[Array, Array]:
     """The normal quantile of each draw's rank, with ties averaged; and the draws in order."""
     flat = draws.reshape(len(draws), -1)
-    size, order = flat.shape[1], np.argsort(flat, axis=1)
-    order = (order + size * np.arange(len(flat))[:, None]).ravel()
+    size = flat.shape[1]
+    order = (np.argsort(flat, axis=1) + size * np.arange(len(flat))[:, None]).ravel()
     ordered = flat.ravel()[order]
     fresh = np.append(True, ordered[1:] != ordered[:-1])
     fresh[::size] = True

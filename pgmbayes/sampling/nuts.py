@@ -5,7 +5,6 @@ same two functions serve every network, and the pointer is to the packed buffer.
 route, through Python functions, holds the interpreter's lock and takes several times as long.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,34 +14,18 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from pgmbayes.data.schema import Array
 from pgmbayes.posterior.inference_data import groups_of
-from pgmbayes.sampling.options import Run
+from pgmbayes.sampling.options import STATISTICS, Run
 from pgmbayes.sampling.packed.density import evaluate
 from pgmbayes.sampling.packed.kernels import stamped
 from pgmbayes.sampling.packed.packing import Packed
 
-STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "logp": "lp",
-    "n_steps": "n_steps",
-    "depth": "tree_depth",
-    "step_size": "step_size",
-    "mean_tree_accept": "acceptance_rate",
-}
-"""nutpie's names for the statistics that are kept, and ArviZ's."""
+RENAMED = {"lp": "logp", "tree_depth": "depth", "acceptance_rate": "mean_tree_accept"}
+"""nutpie's names for statistics, where they are not ArviZ's."""
 
 NOT_FINITE = 3
 """The status that makes nutpie count a divergence and go on."""
 
 _SIZE, _VECTOR = types.uint64, types.CPointer(types.float64)
-
-
-@dataclass(frozen=True, eq=False)
-class Chains:
-    """``theta`` is ``(chains, draws, parameters)``; each of ``stats`` is ``(chains, draws)``."""
-
-    theta: Array
-    stats: dict[str, Array]
 
 
 @cfunc(types.int64(_SIZE, _VECTOR, _VECTOR, _VECTOR, types.voidptr), cache=True)
@@ -85,15 +68,18 @@ def _compiled(packed: Packed) -> CompiledPyMCModel:
     return CompiledPyMCModel(**dict.fromkeys(CompiledPyMCModel.__dataclass_fields__) | given)
 
 
-def run_nutpie(packed: Packed, run: Run) -> Chains:
-    """Chains run in threads, and each has its own random stream, so ``cores`` changes no draw."""
+def run_nutpie(packed: Packed, run: Run) -> tuple[Array, dict[str, Array]]:
+    """``theta`` as ``(chains, draws, parameters)``, and statistics as ``(chains, draws)``.
+
+    Chains run in threads, and each has its own random stream, so ``cores`` changes no draw.
+    """
     trace = nutpie.sample(
         _compiled(packed),
         draws=run.draws,
         tune=run.tune,
         chains=run.chains,
         cores=run.cores,
-        seed=run.seed + 1,
+        seed=run.seed,
         save_warmup=False,
         progress_bar=run.progressbar,
         target_accept=run.target_accept,
@@ -104,4 +90,4 @@ def run_nutpie(packed: Packed, run: Run) -> Chains:
     # nutpie answers Ctrl-C by returning what it has, with the unfinished chains padded.
     if theta.shape[:2] != (run.chains, run.draws) or np.isnan(theta[:, -1]).any():
         raise KeyboardInterrupt
-    return Chains(theta, {ours: stats[theirs].values for theirs, ours in STATISTICS.items()})
+    return theta, {name: stats[RENAMED.get(name, name)].values for name in STATISTICS}

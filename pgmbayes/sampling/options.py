@@ -8,6 +8,9 @@ from typing import Any
 
 from pgmbayes.errors import PgmBayesError, require_choice, require_share, require_whole
 
+STATISTICS = ("diverging", "energy", "lp", "n_steps", "tree_depth", "step_size", "acceptance_rate")
+"""What is kept of the sampler's own record of each draw."""
+
 
 @dataclass(frozen=True)
 class Run:
@@ -39,6 +42,8 @@ def plan_run(draws: int, chains: int, seed: int | None, options: Mapping[str, An
     """Fill in the defaults: a fresh seed, and a progress bar only on a terminal."""
     more = dict(options)
     more |= more.pop("nuts", None) or {}
+    # Divergences always warn, and the other convergence checks are left to pb.check.
+    more.pop("compute_convergence_checks", None)
     seeds = [given for given in (seed, more.pop("random_seed", None)) if given is not None]
     if len(seeds) > 1:
         raise PgmBayesError("seed and random_seed mean the same. Give one of them.")

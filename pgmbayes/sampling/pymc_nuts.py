@@ -6,18 +6,27 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.hmc.base_hmc import BaseHMC
 
+from pgmbayes.data.schema import Array
 from pgmbayes.errors import PgmBayesError, suggestion
 from pgmbayes.posterior.inference_data import groups_of
-from pgmbayes.sampling.nuts import STATISTICS, Chains
 from pgmbayes.sampling.operator import LogDensity
-from pgmbayes.sampling.options import Run
+from pgmbayes.sampling.options import STATISTICS, Run
 from pgmbayes.sampling.packed.packing import Packed
 
-OF_THE_MODEL = {"initvals", "model", "return_inferencedata", "step", "trace", "var_names", "vars"}
+OF_THE_MODEL = {
+    "idata_kwargs",
+    "initvals",
+    "model",
+    "return_inferencedata",
+    "step",
+    "trace",
+    "var_names",
+    "vars",
+}
 """Keywords that name a model's variables or change what is returned."""
 
 
-def run_pymc(packed: Packed, run: Run) -> Chains:
+def run_pymc(packed: Packed, run: Run) -> tuple[Array, dict[str, Array]]:
     """One flat variable, with the packed density as its potential."""
     _require_known(run)
     with pm.Model():
@@ -32,16 +41,16 @@ def run_pymc(packed: Packed, run: Run) -> Chains:
             nuts_sampler="pymc",
             target_accept=run.target_accept,
             max_treedepth=run.max_treedepth,
-            **{"compute_convergence_checks": False, "quiet": not run.progressbar, **run.more},
+            compute_convergence_checks=False,
+            **{"quiet": not run.progressbar, **run.more},
         )
     groups = groups_of(trace)
     z = groups["posterior"]["z"].values
     if z.shape[:2] != (run.chains, run.draws):
         raise KeyboardInterrupt
     theta = np.apply_along_axis(lambda v: packed.evaluate(v)[2], -1, z)
-    return Chains(
-        theta, {name: groups["sample_stats"][name].values for name in STATISTICS.values()}
-    )
+    stats = groups["sample_stats"]
+    return theta, {name: stats[name].values for name in STATISTICS}
 
 
 def _require_known(run: Run) -> None:

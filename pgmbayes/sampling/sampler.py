@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import psutil
 
+from pgmbayes.data.schema import Array
 from pgmbayes.errors import TooLarge, warn
 from pgmbayes.posterior.record import Record
 from pgmbayes.posterior.sampled import SampledPosterior
 from pgmbayes.sampling.gaps import observed_data
-from pgmbayes.sampling.nuts import Chains, run_nutpie
 from pgmbayes.sampling.options import Run, plan_run
 from pgmbayes.sampling.packed.packing import Packed, pack
 from pgmbayes.sampling.unpacking import unpack
+
+STATISTICS_SIZE = 20
+"""About how many numbers the sampler keeps with each draw."""
 
 
 def sample(
@@ -31,8 +34,8 @@ def sample(
     require_memory(record, run)
     observed = observed_data(record, missing)
     packed = pack(record, observed)
-    found = _explore(packed, run)
-    values = unpack(record, observed, packed.places, found.theta, np.random.default_rng(run.seed))
+    theta, stats = _explore(packed, run)
+    values = unpack(record, observed, packed.places, theta, np.random.default_rng(run.seed))
     settings = {
         "sampler": f"NUTS ({run.nuts_sampler} {version(run.nuts_sampler)})",
         "seed": int(run.seed),
@@ -41,7 +44,7 @@ def sample(
         "missing": missing,
         "coupled": observed.coupled(record),
     }
-    posterior = SampledPosterior(record, values, found.stats, settings)
+    posterior = SampledPosterior(record, values, stats, settings)
     if posterior.divergences:
         warn(
             f"{posterior.divergences:,} of {posterior.size:,} draws followed a divergence, so they "
@@ -54,7 +57,7 @@ def require_memory(record: Record, run: Run) -> None:
     """Refuse a run whose draws would not fit. nutpie holds three copies as it hands them over."""
     sizes = {name: math.prod(f.shape) for name, f in record.families.items()}
     parameters = sum(sizes.values())
-    needed = 8 * parameters * run.chains * (3 * (run.draws + run.tune))
+    needed = 3 * 8 * (parameters + STATISTICS_SIZE) * int(run.chains) * int(run.draws + run.tune)
     free = psutil.virtual_memory().available
     if needed > free:
         largest = record.families[max(sizes, key=sizes.__getitem__)]
@@ -66,10 +69,13 @@ def require_memory(record: Record, run: Run) -> None:
         )
 
 
-def _explore(packed: Packed, run: Run) -> Chains:
+def _explore(packed: Packed, run: Run) -> tuple[Array, dict[str, Array]]:
+    """Draws of ``theta``, and the sampler's statistics. A sampler loads only when it is to run."""
     if packed.size == 0:
-        return Chains(np.zeros((run.chains, run.draws, packed.parameters)), {})
+        return np.zeros((run.chains, run.draws, packed.parameters)), {}
     if run.nuts_sampler == "nutpie":
+        from pgmbayes.sampling.nuts import run_nutpie
+
         return run_nutpie(packed, run)
     from pgmbayes.sampling.pymc_nuts import run_pymc
 

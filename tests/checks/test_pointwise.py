@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.checks.pointwise import with_log_likelihood
 from tests.sampling.networks import ARCS, fitted, log_row, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,7 +22,7 @@ def test_each_rows_log_likelihood_matches_enumeration():
     whole = np.array([log_row(model, values, row) for row in rows])
     rest = np.array([log_row(model, values, row | {"c": None}) for row in rows])
     for of, expected in (("row", whole), ("class", whole - rest)):
-        found = with_log_likelihood(sampled, of=of).log_likelihood[of]
+        found = pb.with_log_likelihood(sampled, of=of).log_likelihood[of]
         np.testing.assert_allclose(found[1, 3], expected, atol=1e-8)
 
 
@@ -32,7 +31,7 @@ def test_arviz_ranks_the_structures():
     posteriors = {
         m: pb.learn(frame, "c", method=m).sample(200, seed=1) for m in ("naive", "tan", "abn")
     }
-    ranking = az.compare({method: with_log_likelihood(p) for method, p in posteriors.items()})
+    ranking = az.compare({method: pb.with_log_likelihood(p) for method, p in posteriors.items()})
     assert ranking.index[-1] == "naive"
 
 
@@ -40,8 +39,8 @@ def test_weights_repeat_rows_and_must_be_whole():
     def weighted(n):
         return pb.fit(table(20).assign(n=n), ARCS, target="c", weights="n").conjugate(10)
 
-    assert with_log_likelihood(weighted(3)).log_likelihood["row"].shape == (1, 10, 60)
+    assert pb.with_log_likelihood(weighted(3)).log_likelihood["row"].shape == (1, 10, 60)
     with pytest.raises(pb.DataError, match="whole weights"):
-        with_log_likelihood(weighted(1.5))
+        pb.with_log_likelihood(weighted(1.5))
     with pytest.raises(pb.TooLarge, match="data="):
-        with_log_likelihood(weighted(1e12))
+        pb.with_log_likelihood(weighted(1e12))

@@ -128,21 +128,33 @@ def test_one_nan_fails(sampled, variable):
     assert_located(tampered(sampled, variable, spoil), variable[-1])
 
 
-def test_a_tree_that_skips_a_message(sampled, monkeypatch):
+@pytest.mark.parametrize("message", [0, 1])
+def test_a_tree_that_skips_a_message_down(message, monkeypatch):
     distribute = hugin.Calibration.distribute
 
     def skipping(self):
-        self.separators.pop(0, None)
+        self.separators.pop(message, None)
         distribute(self)
 
+    sampled = fitted(arcs=[("c", "a"), ("a", "b"), ("b", "d")]).sample(seed=1)
     monkeypatch.setattr(hugin.Calibration, "distribute", skipping)
     report = pb.check(sampled)
-    assert report.verdicts == {
-        "convergence": "passed",
-        "closed form": "passed",
-        "junction tree": "failed",
-    }
-    assert 0 < len(report.failed_nodes) < len(MODEL.schema) - 1
+    assert list(report.verdicts.values()) == ["passed", "passed", "failed"]
+    assert 0 < len(report.failed_nodes) < 4
+
+
+def test_a_tree_that_skips_the_messages_up(monkeypatch):
+    collect = hugin.Calibration.collect
+
+    def skipping(self):
+        before = list(self.potentials)
+        total = collect(self)
+        self.potentials[:] = before
+        return total
+
+    sampled = fitted(arcs=[("c", "a"), ("c", "b"), ("c", "d")]).sample(seed=1)
+    monkeypatch.setattr(hugin.Calibration, "collect", skipping)
+    assert pb.check(sampled).verdicts["junction tree"] == "failed"
 
 
 def test_a_tree_too_large_is_named_as_not_run(sampled, monkeypatch):

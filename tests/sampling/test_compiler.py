@@ -7,12 +7,16 @@ import pytest
 
 import pgmbayes as pb
 from pgmbayes.posterior.inference_data import container, groups_of
-from tests.sampling.networks import DISCRETE_ARCS, fitted, table
+from tests.sampling.networks import fitted, table
 
 
 @pytest.fixture(scope="module")
 def sampled():
     return fitted().sample(100, seed=1)
+
+
+def estimates(posterior):
+    return posterior.summary()[["mean", "sd", "lower", "upper"]]
 
 
 def changed(sampled, change):
@@ -43,24 +47,23 @@ def test_an_extended_model_comes_back_to_be_queried_and_checked():
 
 @pytest.mark.filterwarnings("ignore::pgmbayes.PgmBayesWarning")
 def test_pymc_can_differentiate_the_incomplete_rows():
-    model = fitted(table(60, empty=0.2), DISCRETE_ARCS[:3]).to_pymc(missing="marginalize")
+    model = fitted(table(60, empty=0.2), [("c", "a")]).to_pymc(missing="marginalize")
     logp, dlogp = model.compile_logp(mode="FAST_COMPILE"), model.compile_dlogp(mode="FAST_COMPILE")
-    point = {variable.name: np.zeros(variable.type.shape) for variable in model.value_vars}
+    point = {"p_c_simplex__": np.zeros(1), "p_a_simplex__": np.zeros((2, 1))}
     up, down = ({name: value + step for name, value in point.items()} for step in (1e-5, -1e-5))
     assert dlogp(point).sum() == pytest.approx((logp(up) - logp(down)) / 2e-5)
 
 
 def test_draws_are_read_by_label_not_by_position(sampled):
     shuffled = changed(sampled, lambda d: d.isel(b=[2, 0, 1]).transpose("b", "a", "draw", ...))
-    pd.testing.assert_frame_equal(fitted().posterior_from(shuffled).summary(), sampled.summary())
+    pd.testing.assert_frame_equal(estimates(fitted().posterior_from(shuffled)), estimates(sampled))
 
 
 def test_hyperparameters_come_back():
     model = fitted(prior=pb.Prior(pooling="hierarchical"))
     sampled = model.sample(50, chains=2, seed=1)
-    columns = ["mean", "sd"]
-    back = model.posterior_from(sampled.idata).summary()
-    pd.testing.assert_frame_equal(back[columns], sampled.summary()[columns])
+    back = model.posterior_from(sampled.idata)
+    pd.testing.assert_frame_equal(estimates(back), estimates(sampled))
 
 
 @pytest.mark.parametrize(
