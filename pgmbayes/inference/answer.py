@@ -83,6 +83,10 @@ class Answer(Displayed):
         states = [variable.states for variable in self._discrete]
         return tuple(product(*states)) if self._joint else states[0]
 
+    def keys(self) -> tuple[Label, ...]:
+        """The states, so that ``dict(answer)`` gives the probabilities."""
+        return self.states
+
     def __iter__(self) -> Iterator[Label]:
         return iter(self.states)
 

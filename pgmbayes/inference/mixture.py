@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, poch, stdtr
 
 from pgmbayes.data.schema import Array
+from pgmbayes.errors import DataError
 from pgmbayes.inference.budget import chunk
 
 
@@ -51,8 +52,12 @@ class Mixture:
             reach *= 8
         return float(centre + unit * brentq(excess, -reach, reach, maxiter=2000))
 
+    @np.errstate(over="ignore")
     def _weighted(self, x: ArrayLike, weights: Array, normal: Callable, student: Callable) -> Array:
-        points = np.asarray(x, float)
+        try:
+            points = np.asarray(x, float)
+        except (TypeError, ValueError):
+            raise DataError(f"x must be a number or an array of numbers, not {x!r}.") from None
         flat, total = points.reshape(-1, 1), np.empty(points.size)
         heavy, step = np.isfinite(self.dof), chunk(len(weights))
         for start in range(0, len(flat), step):

@@ -159,6 +159,8 @@ class Network(Displayed):
     def simulate(self, rows: int, seed: int | None = None, *, do: Any = None) -> pd.DataFrame:
         """A table of independent rows, drawn parents first."""
         require_whole("rows", rows, 0)
+        if seed is not None:
+            require_whole("seed", seed, 0)
         rng, forced = np.random.default_rng(seed), code_evidence(self.schema, do=do)
         return simulation.simulate(self.source.main, rows, rng, forced).to_frame()
 

@@ -4,8 +4,11 @@ import numpy as np
 
 from pgmbayes.data.rows import Rows, code_type
 from pgmbayes.data.schema import Array, Label
+from pgmbayes.errors import TooLarge
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.parameters import Parameters
+
+MAX_SIMULATED = 2**31
 
 
 def simulate(
@@ -13,6 +16,11 @@ def simulate(
 ) -> Rows:
     """``rows`` rows from each draw of the parameters in turn, with the ``forced`` nodes set."""
     graph, values = parameters.graph, forced.values if forced else {}
+    if (cells := int(rows) * parameters.size * len(graph.families)) > MAX_SIMULATED:
+        raise TooLarge(
+            f"That is {cells:,} cells to simulate, and the limit is {MAX_SIMULATED:,}. "
+            "Simulate fewer rows at a time."
+        )
     draw = np.repeat(np.arange(parameters.size), rows)
     columns: dict[Label, Array] = {}
     for name in graph.rank:

@@ -92,7 +92,7 @@ def test_the_most_probable_assignment_is_the_best_of_all(rng, continuous, partia
 def test_rows_with_empty_cells_match_enumeration(rng, is_forest, continuous):
     network = random_network(rng, 6 - continuous // 2, continuous, zeros=0.1, forest=is_forest)
     assert not is_forest or forest.is_forest(network.source.graph, "d0")
-    frame = network.simulate(8, seed=rng).astype(object)
+    frame = network.simulate(8, seed=rng.integers(2**32)).astype(object)
     frame = frame.mask(rng.random(frame.shape) < np.linspace(0, 1, 8)[:, None])
     truths = [Enumerated(network, row.dropna().to_dict()) for _, row in frame.iterrows()]
     assert network.log_likelihood(frame) == close(sum(np.log(truth.total) for truth in truths))

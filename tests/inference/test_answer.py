@@ -6,7 +6,7 @@ from scipy import integrate, stats
 
 import pgmbayes as pb
 from pgmbayes.inference.answer import mixture
-from tests.inference.oracle import burglary
+from tests.inference.oracle import burglary, star
 
 
 def coin(heads, tails):
@@ -24,7 +24,7 @@ def test_a_table_has_the_states_in_order_and_no_interval_without_draws():
     answer = burglary().query(["M", "A"], {"B": True})
     assert answer.table.index.names == ["M", "A"]
     assert list(answer.table.index) == list(answer.states)
-    assert answer.table["probability"].to_dict() == {states: answer[states] for states in answer}
+    assert answer.table["probability"].to_dict() == dict(answer)
     assert list(answer.table.columns) == ["probability"]
     assert repr(answer).startswith("P(M, A | B = True)\n")
 
@@ -60,6 +60,7 @@ def test_asking_for_what_an_answer_lacks_says_what_it_has():
         (lambda: discrete["maybe"], "no state 'maybe'"),
         (lambda: joint[True], "takes a tuple"),
         (lambda: two_peaks()[0], "has no states"),
+        (lambda: two_peaks().pdf("high"), "must be a number"),
         (lambda: two_peaks().interval(94), "between 0 and 1"),
         (lambda: discrete.contrast(joint), "about one variable"),
         (lambda: coin(1, 1).query("x").contrast(coin(1, 1).query("x")), "one posterior"),
@@ -72,6 +73,13 @@ def test_a_contrast_on_a_network():
     network = burglary()
     found = network.query("J", do={"A": True}).contrast(network.query("J", do={"A": False}))
     assert found.loc[True].to_dict() == pytest.approx({"difference": 0.85, "ratio": 18.0})
+
+
+def test_a_mixtures_evidence_is_the_prior_mean_of_its_parts():
+    networks = [star([[chance, chance]]) for chance in (0.2, 0.6)]
+    answers = [network.query("hub", {0: True}) for network in networks]
+    mixed = mixture(answers, [0.75 * 0.2, 0.25 * 0.6])
+    assert mixed.log_evidence == pytest.approx(np.log(0.75 * 0.2 + 0.25 * 0.6))
 
 
 def test_answers_mix_by_weight_and_pool_their_draws():

@@ -26,6 +26,8 @@ def test_simulation_repeats_under_a_seed_and_keeps_labels():
     assert list(network.simulate(0)["A"].cat.categories) == [True, False]
     with pytest.raises(pb.PgmBayesError, match="whole number"):
         network.simulate(2.5)
+    with pytest.raises(pb.TooLarge, match="fewer rows"):
+        network.simulate(10**12)
 
 
 def test_each_draw_simulates_its_own_rows():
