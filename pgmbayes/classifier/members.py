@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain as joined
 
 import numpy as np
+from scipy.special import chdtri
 
 from pgmbayes.classifier.structures import Forests, chain, fits, naive
 from pgmbayes.classifier.views import narrowed
@@ -16,7 +17,7 @@ from pgmbayes.data.statistics import summarise
 from pgmbayes.data.tally import Tally
 from pgmbayes.model import Model
 from pgmbayes.posterior.record import Record
-from pgmbayes.structure.scores import penalised_gain
+from pgmbayes.structure.scores import rise
 from pgmbayes.structure.search import Parents
 
 BACKOFF = Prior(pooling="backoff")
@@ -27,6 +28,9 @@ DEEP_FORESTS, FINE_FORESTS = 4, 3
 MOST_JOINED = 64
 """Of more attributes than this, only those that say most about the class get arcs."""
 
+FALSE_ALARMS = 0.1
+"""How many attributes of a table of noise may pass the G-test for relevance."""
+
 MOST_PAIR_CELLS = 4_000_000
 MOST_CHAIN_CELLS, MOST_CHAIN_WORK = 3e6, 2e10
 """A chain of p numbers holds ``classes * p^3`` cells, and each row costs as many steps."""
@@ -34,14 +38,17 @@ MOST_CHAIN_CELLS, MOST_CHAIN_WORK = 3e6, 2e10
 
 def members(coarse: Rows, fine: Rows, gaussian: Rows) -> Iterator[tuple[int, Model]]:
     """Each distinct model, with the position of the view that it reads."""
-    ranked = _by_relevance(fine)
+    ranked = _by_relevance(coarse)
     forests = Forests(narrowed(coarse, _affordable(coarse, ranked)), BACKOFF)
     shapes = list(forests.disjoint(DEEP_FORESTS))
     plans = joined(
         [(0, coarse, naive(coarse), BACKOFF)],
         ((0, coarse, forests.deepened(shape), BACKOFF) for shape in shapes),
         [(1, fine, naive(fine), BACKOFF)],
-        ((1, fine, _trimmed(fine, shape), BACKOFF) for shape in shapes[:FINE_FORESTS]),
+        (
+            (1, fine, _trimmed(fine, forests.pruned(shape)), BACKOFF)
+            for shape in shapes[:FINE_FORESTS]
+        ),
         ((2, gaussian, *plan) for plan in _gaussian_plans(gaussian, ranked)),
     )
     seen = set()
@@ -68,11 +75,20 @@ def _gaussian_plans(rows: Rows, ranked: list[Label]) -> Iterator[tuple[Parents, 
 
 
 def _by_relevance(rows: Rows) -> list[Label]:
-    """The attributes, from the one whose AIC gains most by the class."""
+    """The attributes that clearly depend on the class, strongest first, and then the others.
+
+    Those stay in column order. Ranked, the luckiest noise would come first, and leaving a row out
+    of the counts does not undo that luck.
+    """
     target, *attributes = rows.schema.variables
-    families = [Family(variable, (target,)) for variable in attributes]
-    gains = [penalised_gain("aic", summarise(rows, f), f, Family(f.node)) for f in families]
-    return [attributes[i].name for i in np.argsort(-np.round(gains, 6), kind="stable")]
+    strengths = []
+    for variable in attributes:
+        family, alone = Family(variable, (target,)), Family(variable)
+        found = rise(summarise(rows, family), family, alone)
+        added = family.free_parameters - alone.free_parameters
+        clear = 2 * found > chdtri(added, FALSE_ALARMS / len(attributes))
+        strengths.append(round(found - added / 2, 6) if clear else 0.0)
+    return [attributes[i].name for i in np.argsort(np.negative(strengths), kind="stable")]
 
 
 def _affordable(rows: Rows, ranked: list[Label]) -> list[Label]:
@@ -81,7 +97,7 @@ def _affordable(rows: Rows, ranked: list[Label]) -> list[Label]:
     sizes = {variable.name: len(variable) for variable in attributes}
     names, states = [], 0
     for name in ranked:
-        if name not in sizes or not fits(rows, name, (target.name, name)):
+        if not fits(rows, name, (target.name, name)):
             continue
         if len(target) * (states + sizes[name]) ** 2 <= MOST_PAIR_CELLS:
             names.append(name)

@@ -28,7 +28,7 @@ START = 0.6
 
 MOST_TUNING_CELLS = 2**26
 FEWEST_TUNING_ROWS, MOST_TUNING_ROWS = 200, 50_000
-BLOCK_CELLS = 2**16
+BLOCK_CELLS = 2**15
 DRAWS = 1000
 
 
@@ -71,11 +71,8 @@ class Pool:
         most = MOST_TUNING_CELLS // (len(target) * max(len(voices), 1))
         most = int(np.clip(most, FEWEST_TUNING_ROWS, MOST_TUNING_ROWS))
         held = HeldOut.of(frame[list(views.fine)], classes, weights, copies, most)
-        coded, own = [rows.take(held.positions) for rows in coded], classes[held.positions]
-        added = -held.removed * (np.arange(len(target))[:, None] == own)
-        evidence = np.empty((len(target), len(voices), len(own)), np.float32)
-        for place, voice in enumerate(voices):
-            evidence[:, place] = softened(voice.log_predictive(coded, added))
+        evidence = _held_out_evidence(voices, coded, held)
+        own = classes[held.positions]
         log_prior = np.log(np.bincount(classes, weights, len(target)) + 1)
         repeats = Counter(voice.name for voice in voices)
         shares = np.array([START / repeats[voice.name] for voice in voices])
@@ -97,8 +94,7 @@ class Pool:
         ends = []
         for block in self._blocks(frame):
             scores, spreads = self._scores(block).T[..., None], self._spreads(block).T[..., None]
-            for first in range(0, len(scores), step := max(1, 16 * BLOCK_CELLS // noise.size)):
-                some = slice(first, first + step)
+            for some in _runs(len(scores), noise.size):
                 drawn = softmax(scores[some] + spreads[some] * noise, axis=1)
                 ends.append(equal_tailed(drawn, prob, axis=2))
         lower, upper = np.concatenate(ends, axis=1)
@@ -108,9 +104,8 @@ class Pool:
         """A few rows at a time in every view, after one warning for all unseen states."""
         code_table(frame, self.views.labelled)
         attributes = frame.drop(columns=self.views.fine.variables[0].name, errors="ignore")
-        step = max(BLOCK_CELLS // len(self.offsets) // 2, 1024)
-        for first in range(0, len(frame), step):
-            yield self.views.code(attributes.iloc[first : first + step])
+        for some in _runs(len(frame), len(self.offsets)):
+            yield self.views.code(attributes.iloc[some])
 
     def _scores(self, block: list[Rows]) -> Array:
         """The offsets correct the terms, so a row gets them as far as it has attributes."""
@@ -137,6 +132,25 @@ class Pool:
             spreads[voice.name] = spreads.get(voice.name, 0.0) + own
         nothing = np.zeros((len(self.offsets), len(block[0])))
         return np.sqrt(sum((spread**2 for spread in spreads.values()), nothing))
+
+
+def _held_out_evidence(voices: tuple[Voice, ...], coded: list[Rows], held: HeldOut) -> Array:
+    """Every voice on every row, from statistics without that row: ``(classes, voices, rows)``."""
+    target = coded[0].schema.discrete[0]
+    evidence = np.empty((len(target), len(voices), len(held.positions)), np.float32)
+    for some in _runs(len(held.positions), len(target)):
+        block = [rows.take(held.positions[some]) for rows in coded]
+        own = np.arange(len(target))[:, None] == block[0].columns[target.name]
+        added = -held.removed[some] * own
+        for place, voice in enumerate(voices):
+            evidence[:, place, some] = softened(voice.log_predictive(block, added))
+    return evidence
+
+
+def _runs(rows: int, cells: int) -> Iterator[slice]:
+    """Blocks of rows that fit the processor's cache, at so many cells a row."""
+    step = max(BLOCK_CELLS // cells, 16)
+    return (slice(first, first + step) for first in range(0, rows, step))
 
 
 def softened(logs: Array) -> Array:

@@ -49,8 +49,15 @@ class Forests:
             weights[forest[children], children] = weights[children, forest[children]] = -np.inf
             yield _parents_first(augmented(self.attributes, forest))
 
+    def pruned(self, forest: Parents) -> Parents:
+        """The forest without the arcs that luck can explain."""
+        return {
+            child: parents if parents[1:] and self._gain(child, parents) > 0 else parents[:1]
+            for child, parents in forest.items()
+        }
+
     def deepened(self, forest: Parents) -> Parents:
-        """Each child with a second parent from before it, if one predicts it better."""
+        """Each child with what predicts it best: no parent, its own, or also one from before it."""
         schema, order = self.rows.schema, list(forest)
         places = np.array([schema.positions[name] - 1 for name in order], int)
         result = dict(forest)
@@ -60,15 +67,21 @@ class Forests:
             best_first = np.argsort(-self.gains[places[:rank], places[rank]], kind="stable")
             choices = [(*parents, order[i]) for i in best_first if order[i] not in parents]
             choices = [choice for choice in choices if fits(self.rows, child, choice)][:SHORTLIST]
-            gains = np.round([0, *(self._gain(child, choice) for choice in choices)], 6)
-            result[child] = [parents, *choices][gains.argmax()]
+            first = self._gain(child, parents)
+            gains = [0, first, *(first + self._gain(child, choice) for choice in choices)]
+            result[child] = [parents[:1], parents, *choices][np.round(gains, 6).argmax()]
         return result
 
     def _gain(self, child: Label, parents: tuple[Label, ...]) -> float:
+        """What the last parent adds, less the cost of naming one among so many arcs.
+
+        Without that cost a wide table has many lucky arcs. They look good on left-out rows too,
+        since those rows helped to choose them, and the weights would come to rely on them.
+        """
         schema = self.rows.schema
         counts = summarise(self.rows, Family(schema[child], tuple(schema[p] for p in parents)))
         assert isinstance(counts, Counts)
-        return held_out_gain(counts.table)
+        return held_out_gain(counts.table) - math.log(self.gains.size)
 
 
 def held_out_gain(table: Array) -> float:

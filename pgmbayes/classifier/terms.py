@@ -91,23 +91,32 @@ class Regression:
         columns = [rows.columns[v.name] for v in (*self.family.continuous, self.family.node)]
         values = np.stack([np.ones(len(rows)), *columns])
         gaps = np.isnan(values).any(axis=0)
+        values.clip(-FARTHEST, FARTHEST, out=values)
+        if not gaps.any():
+            return self._student(values, added)
         values[:, gaps] = 0
-        logs = self._student(values.clip(-FARTHEST, FARTHEST, out=values), added)
-        if gaps.any():
-            instead = self.alone.log_predictive(rows, added) if self.alone else 0.0
-            logs = np.where(gaps, instead, logs)
-        return logs
+        instead = self.alone.log_predictive(rows, added) if self.alone else 0.0
+        return np.where(gaps, instead, self._student(values, added * ~gaps))
 
     def _student(self, values: Array, added: Array | float) -> Array:
         design = values[:-1]
         leverage = np.stack([np.einsum("ij,ij->j", c @ design, design) for c in self.covariance])
-        residual = values[-1] - self.mean @ design
-        added = added * design[0]  # a row with a gap is all zeros, and in no statistics
-        shrink = 1 + added * leverage
-        alpha = self.alpha + added / 2
-        spread = (2 * self.beta + added * residual**2 / shrink) * (1 + leverage / shrink)
-        height = np.log(poch(alpha, 0.5) / np.sqrt(np.pi * spread))
-        return height - (alpha + 0.5) * np.log1p((residual / shrink) ** 2 / spread)
+        squares = (values[-1] - self.mean @ design) ** 2
+        logs = _log_t(self.alpha, self.beta, leverage, squares)
+        if np.any(added):
+            cells = np.nonzero(np.broadcast_to(added, logs.shape))
+            times = np.broadcast_to(added, logs.shape)[cells]
+            shrink = 1 + times * leverage[cells]
+            alpha = self.alpha[cells[0], 0] + times / 2
+            beta = self.beta[cells[0], 0] + times * squares[cells] / (2 * shrink)
+            logs[cells] = _log_t(alpha, beta, leverage[cells] / shrink, squares[cells] / shrink**2)
+        return logs
+
+
+def _log_t(alpha: Array, beta: Array, leverage: Array, squares: Array) -> Array:
+    spread = 2 * beta * (1 + leverage)
+    height = np.log(poch(alpha, 0.5) / np.sqrt(np.pi))
+    return height - np.log(spread) / 2 - (alpha + 0.5) * np.log1p(squares / spread)
 
 
 Term: TypeAlias = Table | Regression

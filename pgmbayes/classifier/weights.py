@@ -19,6 +19,9 @@ from scipy.special import expit
 from pgmbayes.data.schema import Array
 
 SPREADS = {"overall": 1.0, "model": 0.5, "term": 1.5, "own": 0.4, "offset": 1.0}
+PRICE = 0.3
+"""In nats, for a unit of one term's weight. It stops rows that separate from buying certainty."""
+
 LARGEST_EFFECT = 20.0
 """Keeps a line search's first, wild steps from overflowing."""
 
@@ -70,6 +73,8 @@ class Tuning:
         loss = self.frequencies @ np.log(total) - np.vdot(self._wanted, scores)
         errors = odds * (self.frequencies / total) - self._wanted
         by_weight = (self._evidence @ errors.astype(kind)[..., None])[..., 0]
+        loss += PRICE * weights.mean(axis=0).sum()
+        by_weight = by_weight + PRICE / len(weights)
         by_log = by_weight * weights
         gradient = [
             [by_log.sum()],
@@ -100,7 +105,10 @@ class Tuning:
 
     @cached_property
     def _spreads(self) -> Array:
-        return np.repeat(list(SPREADS.values()), list(self._sizes.values()))
+        """With more terms than rows, single terms get less freedom, or they would fit noise."""
+        freedom = min(1, self.frequencies.sum() / max(self._sizes["term"], 1)) ** 0.5
+        spreads = [s * (freedom if kind in ("term", "own") else 1) for kind, s in SPREADS.items()]
+        return np.repeat(spreads, list(self._sizes.values()))
 
     @cached_property
     def _steps(self) -> Array:
@@ -115,8 +123,5 @@ class Tuning:
 
     @cached_property
     def _wanted(self) -> Array:
-        """Each row's class, with one row's worth of doubt shared among all: rows that the terms
-        separate must not buy certainty. The shape is ``(classes, rows)``."""
-        size, doubt = len(self.log_prior), 1 / (self.frequencies.sum() + 2)
-        own = np.arange(size)[:, None] == self.classes
-        return (own * (1 - doubt) + doubt / size) * self.frequencies
+        """Each row's frequency, under its own class: ``(classes, rows)``."""
+        return (np.arange(len(self.log_prior))[:, None] == self.classes) * self.frequencies

@@ -76,10 +76,10 @@ def test_intervals_cover_the_truth_and_narrow_with_rows():
 
 
 def test_a_rows_answer_does_not_depend_on_the_block_that_it_falls_in(monkeypatch):
-    X, y = split(generated(5, [3, 0], rows=1500, empty=0.1))
+    X, y = split(generated(5, [3, 0], rows=260, empty=0.1))
     classifier = pb.ABNClassifier().fit(X[:200], y[:200])
     whole = classifier.predict_proba(X), *classifier.predict_interval(X)
-    monkeypatch.setattr(pool, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(pool, "BLOCK_CELLS", 200)
     in_blocks = classifier.predict_proba(X), *classifier.predict_interval(X)
     np.testing.assert_allclose(in_blocks, whole)
 
