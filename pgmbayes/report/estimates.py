@@ -31,7 +31,7 @@ def estimates(posterior: Posterior, node: Label, most: int, unfolded: bool = Fal
     found = _described(posterior, node, places.ravel()).reshape(*places.shape, 3)
     counts = np.ravel(posterior.record.statistics[node].count)
     cells = [
-        [*(_cell(*one, discrete) for one in row), Cell(f"{count:,.0f}")]
+        [*(_cell(one, discrete) for one in row), Cell(f"{count:,.0f}")]
         for row, count in zip(found, counts, strict=False)
     ]
     parts: list[Block] = [cpd_table(family, cells, more=("rows",))]
@@ -40,7 +40,7 @@ def estimates(posterior: Posterior, node: Label, most: int, unfolded: bool = Fal
         named = zip(
             block.labels[-MOST_COLUMNS:], _of_draws(block, np.s_[-MOST_COLUMNS:]), strict=True
         )
-        rows = [[Cell(label, style="name"), _cell(*one, False)] for label, one in named]
+        rows = [[Cell(label, style="name"), _cell(one, False)] for label, one in named]
         parts.append(Table(["hyperparameter", "estimate"], rows))
     return Fold(f"P({family})", parts, unfolded)
 
@@ -62,7 +62,8 @@ def _of_draws(block: Draws, places: Array | slice) -> Array:
     return np.column_stack([draws.mean(axis=(1, 2)), *ends])
 
 
-def _cell(mean: float, lower: float, upper: float, probability: bool) -> Cell:
+def _cell(estimate: Array, probability: bool) -> Cell:
+    mean, lower, upper = estimate
     if probability:
         return Cell(share(mean), f"{lower:.3f}–{upper:.3f}", shade=mean)
     texts = apart(mean, lower, upper)

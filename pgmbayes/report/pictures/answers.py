@@ -10,19 +10,10 @@ from scipy.ndimage import gaussian_filter1d
 from pgmbayes.cpds.labelled import CPD
 from pgmbayes.data.schema import Array, Discrete
 from pgmbayes.inference.answer import Answer
-from pgmbayes.report.pictures.canvas import (
-    BLUE,
-    INK,
-    MIST,
-    ROW,
-    SKY,
-    Canvas,
-    heading,
-    hide_heights,
-    name_rows,
-)
+from pgmbayes.report.pictures.canvas import ROW, Canvas, heading, hide_heights, name_rows
 from pgmbayes.report.pictures.lettering import SMALL, shortened
 from pgmbayes.report.pictures.matrix import draw_matrix, matrix_axes
+from pgmbayes.report.pictures.palette import BLUE, INK, MIST, SKY
 from pgmbayes.report.words import apart, configurations, likeliest, percent, share, state_name
 
 MOST_STATES, MOST_ROWS = 24, 60
@@ -59,11 +50,14 @@ def answer(canvas: Canvas, result: Answer) -> Axes:
 def cpd(canvas: Canvas, result: CPD) -> Axes:
     """A table as shaded cells, or each group's intercept with the spread about it."""
     whole, family = result.table, result.family
-    table, names = whole.iloc[:MOST_ROWS, :MOST_ROWS], configurations(family, MOST_ROWS)
-    note = (
-        "" if table.shape == whole.shape else "The first {} rows and {} columns of {:,} and {:,}."
-    )
-    note = note.format(*table.shape, *whole.shape)
+    table, unseen = whole.iloc[:MOST_ROWS, :MOST_ROWS], set(result.unseen)
+    rows = zip(configurations(family, MOST_ROWS), table.index, strict=True)
+    names = [f"{name} (unseen)" if label in unseen else name for name, label in rows]
+    note = "No row of the data had an unseen configuration: it holds a fallback. " * bool(unseen)
+    if table.shape != whole.shape:
+        note += "These are the first {} by {} cells of {:,} by {:,}.".format(
+            *table.shape, *whole.shape
+        )
     if isinstance(family.node, Discrete):
         ax = matrix_axes(canvas, names, list(table.columns))
         draw_matrix(ax, table.to_numpy())

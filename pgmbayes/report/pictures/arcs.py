@@ -11,23 +11,12 @@ from matplotlib.ticker import NullFormatter
 from pgmbayes.errors import PgmBayesError, TooLarge
 from pgmbayes.inference.asking import names_in
 from pgmbayes.model import Model
-from pgmbayes.report.pictures.canvas import (
-    AMBER,
-    BLUE,
-    GREY,
-    INK,
-    ROW,
-    RULE,
-    Canvas,
-    heading,
-    legend,
-    mark,
-    name_rows,
-)
+from pgmbayes.report.pictures.canvas import ROW, Canvas, heading, legend, mark, name_rows
 from pgmbayes.report.pictures.graphs import is_augmented
 from pgmbayes.report.pictures.lettering import SMALL, shortened
 from pgmbayes.report.pictures.matrix import draw_matrix, matrix_axes
 from pgmbayes.report.pictures.outliers import KEY, NAMED, name_points
+from pgmbayes.report.pictures.palette import AMBER, BLUE, GREY, INK, RULE
 from pgmbayes.report.words import number
 
 MOST_ROWS, MOST_ATTRIBUTES = 30, 120

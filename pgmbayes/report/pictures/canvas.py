@@ -7,21 +7,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.ticker import ScalarFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.report.pictures.lettering import SIZE, SMALL, shortened, width, wrapped
-
-INK, GREY, RULE, FAINT = "#1f2933", "#626d7a", "#c3cad2", "#edf0f3"
-BLUE, SKY, MIST = "#0b66a3", "#9cc7e6", "#e4eff8"
-AMBER, SAND, CREAM, RED = "#d98e04", "#f3c877", "#fdf1d6", "#c4470b"
-"""Blue against amber or red stays distinct under the common kinds of colour blindness."""
-
-SHADES = LinearSegmentedColormap.from_list("shades", ["#f6f9fc", SKY, BLUE, "#08456f"])
+from pgmbayes.report.pictures.palette import FAINT, GREY, INK, RULE
 
 WIDTH, ROW, TITLE, PAD = 520.0, 17.0, 10.5, 8.0
 HEADING = 54.0
@@ -119,7 +113,8 @@ def hide_heights(ax: Axes) -> None:
 
 def mark(label: str, color: str, marker: str = "o", **style: Any) -> Line2D:
     """An entry for ``legend``."""
-    return Line2D([], [], label=label, color=color, marker=marker, **({"ls": "", "ms": 5} | style))
+    look: Any = {"ls": "", "ms": 5} | style
+    return Line2D([], [], label=label, color=color, marker=marker, **look)
 
 
 def legend(ax: Axes, entries: Sequence[Any], drop: float = 32) -> None:
@@ -148,4 +143,5 @@ def _style(ax: Axes) -> None:
     ax.spines[["left", "bottom"]].set_color(RULE)
     ax.tick_params(which="both", color=RULE, labelcolor=GREY, labelsize=SMALL)
     for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(ScalarFormatter(useMathText=False))
         axis.label.set(color=INK, size=SIZE)

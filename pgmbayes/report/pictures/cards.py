@@ -14,25 +14,15 @@ from pgmbayes.inference.evidence import Evidence, code_evidence
 from pgmbayes.inference.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.pictures.answers import density_curve
-from pgmbayes.report.pictures.canvas import (
-    AMBER,
-    BLUE,
-    CREAM,
-    FAINT,
-    GREY,
-    INK,
-    MIST,
-    RULE,
-    SKY,
-    Canvas,
-)
+from pgmbayes.report.pictures.canvas import Canvas
 from pgmbayes.report.pictures.graphs import chosen_dag, draw_arcs, layout_of
 from pgmbayes.report.pictures.lettering import SMALL, shortened, width, wrapped
+from pgmbayes.report.pictures.palette import AMBER, BLUE, CREAM, FAINT, GREY, INK, MIST, RULE, SKY
 from pgmbayes.report.pictures.sheet import Box, Sheet
 from pgmbayes.report.words import apart, likeliest, percent, share
 
 PAD, LINE, BAR, VALUE, CURVE = 7.0, 12.5, 56.0, 32.0, 46.0
-NARROWEST, STATE_ROOM, MOST_STATES = 124.0, 78.0, 6
+NARROWEST, STATE_ROOM, MOST_STATES = 124.0, 104.0, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +52,7 @@ class Card:
     @property
     def width(self) -> float:
         states = max((width(state, SMALL) for state in self.states), default=0)
-        name = width(shortened(self.node, STATE_ROOM + BAR + VALUE, bold=True), bold=True)
+        name = width(shortened(self.node, 1.4 * NARROWEST, bold=True), bold=True)
         return max(NARROWEST, states + BAR + VALUE + 2 * PAD + 5, name + 2 * PAD + 2)
 
     @property
@@ -194,8 +184,9 @@ def _draw_density(sheet: Sheet, body: Box, answer: Answer) -> None:
         sheet.area(outline, fill)
     sheet.line(Path(np.column_stack([x, y])), BLUE, 0.9)
     ends = apart(*answer.interval())
-    half = max(width(end, SMALL) for end in ends) / 2
+    size = min(SMALL, (body.width / 2 - 2) / max(width(end, 1) for end in ends))
+    half = max(width(end, size) for end in ends) / 2
     first = np.clip(x[inside][0], body.left + half, body.left + body.width / 2 - half - 2)
     second = np.clip(x[inside][-1], first + 2 * half + 4, body.right - half)
     for place, end in zip((first, second), ends, strict=True):
-        sheet.text(place, base + 7, end, SMALL, color=GREY, ha="center")
+        sheet.text(place, base + 7, end, size, color=GREY, ha="center")

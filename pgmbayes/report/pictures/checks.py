@@ -7,8 +7,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from pgmbayes.checks.verdict import CheckReport
 from pgmbayes.errors import PgmBayesError
-from pgmbayes.report.pictures.canvas import BLUE, GREY, MIST, RED, Canvas, heading, name_rows
+from pgmbayes.report.pictures.canvas import Canvas, heading, name_rows
 from pgmbayes.report.pictures.outliers import KEY, NAMED, name_points
+from pgmbayes.report.pictures.palette import BLUE, GREY, MIST, RED
 from pgmbayes.report.words import counted, number
 
 LINEAR = 6.0
@@ -38,7 +39,8 @@ def scores(canvas: Canvas, report: CheckReport) -> Axes:
     ticks = [*far, *([2, 4] if reach < 30 else [4]), *[LINEAR] * (len(far) == 0)]
     ticks = sorted([0, *ticks, *np.negative(ticks)])
     ax.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
-    ax.set(xlim=(-reach, reach), xlabel="sampled less exact, in Monte Carlo standard errors")
+    ax.minorticks_off()
+    ax.set(xlim=(-reach, reach), xlabel="sampled minus exact, in Monte Carlo standard errors")
     worst = table.head(NAMED)
     names = [f"{r.quantity}: {r.test} {number(r.score, 3)}" for r in worst.itertuples()]
     name_points(ax, np.column_stack([x, y])[:NAMED], names, 40)

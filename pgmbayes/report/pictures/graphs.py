@@ -11,10 +11,11 @@ from pgmbayes.errors import PgmBayesError, TooLarge
 from pgmbayes.inference.asking import names_in
 from pgmbayes.inference.junction_tree import JunctionTree
 from pgmbayes.model import Model
-from pgmbayes.report.pictures.canvas import BLUE, FAINT, GREY, INK, MIST, RULE, Canvas
+from pgmbayes.report.pictures.canvas import Canvas
 from pgmbayes.report.pictures.grid import grid_layout
 from pgmbayes.report.pictures.layers import layered_layout
 from pgmbayes.report.pictures.lettering import SMALL, width, wrapped
+from pgmbayes.report.pictures.palette import BLUE, FAINT, GREY, INK, MIST, RULE
 from pgmbayes.report.pictures.sheet import Box, Layout, Sheet, Sizes
 from pgmbayes.report.words import counted, number
 
@@ -53,11 +54,12 @@ def junction_tree(canvas: Canvas, tree: JunctionTree) -> Axes:
             f"The tree has {len(tree.cliques):,} cliques, and a picture holds {MOST_NODES}. "
             "Read its .cliques and .separators instead."
         )
-    forest, names = nx.DiGraph(), {}
+    forest, names = nx.DiGraph(), dict[Any, str]()
+    separators = tree.separators
     for clique in reversed(tree.cliques):
         forest.add_node((clique,))
         names[clique,] = wrapped(", ".join(map(str, clique)), NAME_ROOM, 5, SMALL)
-    for (clique, parent), shared in tree.separators.items():
+    for (clique, parent), shared in separators.items():
         nx.add_path(forest, [(parent,), (clique, parent), (clique,)])
         names[clique, parent] = wrapped(", ".join(map(str, shared)), 0.8 * NAME_ROOM, 5, SMALL)
     sizes = {n: (width(t, SMALL) + 16, 22 + 10 * t.count("\n")) for n, t in names.items()}
@@ -68,8 +70,9 @@ def junction_tree(canvas: Canvas, tree: JunctionTree) -> Axes:
     for route in layout.routes.values():
         sheet.line(route, GREY, 1, z=1)
     for node, box in layout.boxes.items():
-        fill, edge, ink = (MIST, BLUE, INK) if len(node) == 1 else (FAINT, FAINT, GREY)
-        sheet.box(box, fill, edge, 6 if len(node) == 1 else 1)
+        between = node in separators
+        fill, edge, ink = (FAINT, FAINT, GREY) if between else (MIST, BLUE, INK)
+        sheet.box(box, fill, edge, 1 if between else 6)
         _centred(sheet, box, names[node], size=SMALL, color=ink)
     return sheet.ax
 

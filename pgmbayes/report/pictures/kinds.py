@@ -23,9 +23,10 @@ from pgmbayes.report.pictures import (
     arcs,
     cards,
     checks,
+    densities,
     graphs,
-    parameters,
     replicates,
+    traces,
     weights,
 )
 from pgmbayes.report.pictures.canvas import Canvas
@@ -34,7 +35,7 @@ from pgmbayes.report.pictures.lettering import NO_FONT, typeset
 _POSTERIOR: Mapping[str, Callable] = {
     "marginals": cards.posterior_marginals,
     "network": graphs.network,
-    "parameters": parameters.densities,
+    "parameters": densities.densities,
     "weight-of-evidence": weights.weight_of_evidence,
 }
 
@@ -45,7 +46,7 @@ KINDS: Mapping[type, Mapping[str, Callable]] = {
         "arc-probabilities": arcs.arc_probabilities,
     },
     Network: {"marginals": cards.network_marginals, "network": graphs.network},
-    SampledPosterior: {**_POSTERIOR, "trace": parameters.trace},
+    SampledPosterior: {**_POSTERIOR, "trace": traces.traces},
     Posterior: _POSTERIOR,
     Answer: {"answer": answers.answer},
     CPD: {"table": answers.cpd},
@@ -92,8 +93,9 @@ def draw(canvas: Canvas, result: Any, kind: str | None, **options: Any) -> tuple
     except TypeError as error:
         takes = listing([*list(signature.parameters)[2:], "ax"])
         raise PgmBayesError(f"plot({kind!r}): {error}. It takes {takes}.") from None
-    axes = kinds[kind](canvas, result, **options)
-    return axes, min([typeset(ax) for ax in np.ravel(axes)])
+    panels = np.ravel(kinds[kind](canvas, result, **options))
+    complete = [typeset(ax) for ax in panels]
+    return panels[0] if len(panels) == 1 else panels, all(complete)
 
 
 def _default(result: Any, kinds: Mapping[str, Callable]) -> str:

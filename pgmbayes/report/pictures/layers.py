@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.path import Path
 from scipy.optimize import isotonic_regression, linprog
 
-from pgmbayes.report.pictures.sheet import Box, Layout, Sizes
+from pgmbayes.report.pictures.sheet import Box, Layout, Point, Sizes
 
 Layers: TypeAlias = list[list[Hashable]]
 
@@ -113,9 +113,10 @@ def _placed(steps: nx.DiGraph, layers: Layers, chains: dict, sizes: Sizes) -> La
     centres = _centres(steps, layers, sizes)
     heights = [max(sizes[node][1] for node in layer if node in sizes) for layer in layers]
     leaps = [[abs(centres[a] - centres[b]) for a in layer for b in steps[a]] for layer in layers]
-    gaps = [BETWEEN + 0.1 * max(leap, default=0) for leap in leaps]
+    gaps = [BETWEEN + 0.15 * max(leap, default=0) for leap in leaps]
     tops = accumulate(np.add(heights, gaps), initial=0.0)
-    bands, boxes = {}, {}
+    bands: dict[Hashable, Point] = {}
+    boxes: dict[Hashable, Box] = {}
     for layer, top, height in zip(layers, tops, heights, strict=False):
         bands |= dict.fromkeys(layer, (top, top + height))
         for node in filter(sizes.__contains__, layer):

@@ -62,7 +62,8 @@ def typeset(ax: Axes) -> bool:
     complete = True
     for text in ax.findobj(Text):
         others = {_font_with(character) or FONT for character in text.get_text()} - {FONT}
-        text.set(fontfamily=[FONT, *sorted(others)], parse_math=False, usetex=False)
+        text.set(fontfamily=[FONT, *sorted(others)], usetex=False)
+        text.set_parse_math("$" not in text.get_text())
         complete &= not CODE_POINT.search(text.get_text().replace("\n", ""))
     return complete
 
@@ -76,7 +77,7 @@ def _legible(label: object) -> str:
 
 @lru_cache(maxsize=8192)
 def _font_with(character: str) -> str | None:
-    if get_font(findfont(FontProperties([FONT]))).get_char_index(ord(character)):
+    if get_font(findfont(FontProperties(family=[FONT]))).get_char_index(ord(character)):
         return FONT
     if unicodedata.category(character).startswith("C"):
         return None
@@ -93,6 +94,6 @@ def _font_with(character: str) -> str | None:
 def _advance(character: str, bold: bool) -> float:
     """At size 1. Bars on both sides make the character's own margins count."""
     families = [FONT, _font_with(character) or FONT]
-    font = FontProperties(families, weight="bold" if bold else "normal", size=1)
+    font = FontProperties(family=families, weight="bold" if bold else "normal", size=1)
     measure = text_to_path.get_text_width_height_descent
     return float(measure(f"|{character}|", font, False)[0] - measure("||", font, False)[0])

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pgmbayes.data.schema import Array
-from pgmbayes.report.pictures.canvas import INK, SHADES, Canvas, name_rows
+from pgmbayes.report.pictures.canvas import Canvas, name_rows
 from pgmbayes.report.pictures.lettering import SMALL, shortened, width
+from pgmbayes.report.pictures.palette import INK, SHADES
 
 NAME_ROOM, MOST_NUMBERED = 170.0, 14
 """Cells show their numbers while there are no more columns than this."""

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from pgmbayes.data.schema import Array
-from pgmbayes.report.pictures.canvas import GREY, INK, room
+from pgmbayes.report.pictures.canvas import room
 from pgmbayes.report.pictures.lettering import SMALL, shortened
+from pgmbayes.report.pictures.palette import GREY, INK
 
 NAMED = 5
 KEY = 12.0 * NAMED + 8
@@ -20,7 +21,7 @@ def name_points(ax: Axes, points: Array, names: Sequence[str], drop: float) -> N
     """Call it once the limits are set. The key starts ``drop`` below the axes."""
     places = _in_points(ax, points)
     taken, halo = list(places), [withStroke(linewidth=2.2, foreground="white")]
-    size = ax.bbox.size * 72 / ax.figure.dpi * (1, 0.7)
+    size = np.array([ax.bbox.width, 0.7 * ax.bbox.height]) * 72 / ax.figure.dpi
     angles = np.radians(np.arange(90, 450, 30))
     ring = np.column_stack([np.cos(angles), np.sin(angles)])
     offsets = np.concatenate([radius * ring for radius in (11, 22, 33)])
@@ -40,7 +41,7 @@ def name_points(ax: Axes, points: Array, names: Sequence[str], drop: float) -> N
         ax.annotate(
             line, (0, 0), below, "axes fraction", "offset points", size=SMALL, color=INK, va="top"
         )
-    ax.scatter(*points.T, s=42, facecolors="none", edgecolors=INK, linewidths=0.7, zorder=5)
+    ax.plot(*points.T, "o", ms=7, mfc="none", mec=INK, mew=0.7, zorder=5)
 
 
 def _in_points(ax: Axes, points: Array) -> Array:

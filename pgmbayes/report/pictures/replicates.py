@@ -3,29 +3,19 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from scipy.stats import binom
 
 from pgmbayes.checks.calibration import Calibration
 from pgmbayes.checks.predictive import PredictiveCheck
-from pgmbayes.report.pictures.canvas import (
-    BLUE,
-    FAINT,
-    GREY,
-    INK,
-    RED,
-    SKY,
-    Canvas,
-    caption,
-    hide_heights,
-    mark,
-    shared_legend,
-)
+from pgmbayes.report.pictures.canvas import Canvas, caption, hide_heights, mark, shared_legend
+from pgmbayes.report.pictures.palette import BLUE, FAINT, GREY, INK, RED, SKY
 
 PANELS, BINS, BAND = 6, 10, 0.99
 
 
-def predictive(canvas: Canvas, check: PredictiveCheck) -> Any:
+def predictive(canvas: Canvas, check: PredictiveCheck) -> list[Axes]:
     """The most extreme statistics of the real table, each against those of simulated tables."""
     table = check.table.head(PANELS)
     panels = canvas.panels(len(table), 3, 144, max(200, 460 / len(table)))
@@ -47,10 +37,10 @@ def predictive(canvas: Canvas, check: PredictiveCheck) -> Any:
             (table["flagged"] == flagged).any()
         )
     shared_legend(canvas, panels, entries)
-    return panels[0] if len(panels) == 1 else np.array(panels)
+    return panels
 
 
-def ranks(canvas: Canvas, calibration: Calibration) -> Any:
+def ranks(canvas: Canvas, calibration: Calibration) -> list[Axes]:
     """The least even histograms of the truth's rank among the draws."""
     table, replicates = calibration.table.head(PANELS), len(calibration.ranks)
     panels = canvas.panels(len(table), 3, 150, max(200, 460 / len(table)))
@@ -68,4 +58,4 @@ def ranks(canvas: Canvas, calibration: Calibration) -> Any:
         Patch(color=FAINT, label=f"{BAND:.0%} band of even ranks"),
     ]
     shared_legend(canvas, panels, entries)
-    return panels[0] if len(panels) == 1 else np.array(panels)
+    return panels

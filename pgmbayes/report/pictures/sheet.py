@@ -10,8 +10,9 @@ from matplotlib.patches import FancyBboxPatch, Patch, PathPatch, Polygon
 from matplotlib.path import Path
 from matplotlib.text import Text
 
-from pgmbayes.report.pictures.canvas import INK, PAD, Canvas, heading
+from pgmbayes.report.pictures.canvas import PAD, Canvas, heading
 from pgmbayes.report.pictures.lettering import SIZE
+from pgmbayes.report.pictures.palette import INK
 
 Point: TypeAlias = tuple[float, float]
 Sizes: TypeAlias = Mapping[Any, Point]

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from pgmbayes.data.frames import as_frame
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.pictures.answers import write_values
-from pgmbayes.report.pictures.canvas import GREY, INK, ROW, SAND, SKY, Canvas, heading, name_rows
+from pgmbayes.report.pictures.canvas import ROW, Canvas, heading, name_rows
+from pgmbayes.report.pictures.palette import GREY, INK, SAND, SKY
 from pgmbayes.report.words import number, percent
 
 MOST_ATTRIBUTES = 20
@@ -25,15 +27,14 @@ def weight_of_evidence(
     """The prior odds, then the attributes with the most weight first, then the rest together."""
     whole = posterior.weight_of_evidence(row, state, against, prob=prob)
     order = 1 + np.argsort(-whole["weight"].abs().to_numpy()[1:], kind="stable")
-    table, rest = (
-        whole.iloc[[0, *order[:MOST_ATTRIBUTES]]],
-        whole["weight"].iloc[order[MOST_ATTRIBUTES:]],
-    )
-    names, weights = [*table.index], [*table["weight"]]
+    table = whole.iloc[[0, *order[:MOST_ATTRIBUTES]]]
+    rest, values = whole["weight"].iloc[order[MOST_ATTRIBUTES:]], as_frame(row)
+    names = [table.index[0], *(_observed(name, values[name].iloc[0]) for name in table.index[1:])]
+    weights = list(table["weight"])
     if len(rest):
         names, weights = [*names, f"({len(rest):,} others)"], [*weights, rest.sum()]
-    ax = canvas.axes(56 + ROW * len(names))
-    name_rows(ax, names)
+    ax = canvas.axes(56 + ROW * len(names), 560)
+    name_rows(ax, names, 200)
     ax.barh(range(len(names)), weights, 0.62, color=[SKY if w >= 0 else SAND for w in weights])
     ax.hlines(range(len(table)), table["lower"], table["upper"], color=INK, linewidth=1)
     ax.axvline(0, color=GREY, linewidth=0.8)
@@ -46,3 +47,7 @@ def weight_of_evidence(
     )
     heading(ax, f"Weight of evidence: {whole.columns.name}", note)
     return ax
+
+
+def _observed(name: object, value: object) -> str:
+    return f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
