@@ -20,7 +20,10 @@ TABLES = {
     "100,000 x 50, half continuous": (100_000, [4] * 25 + [0] * 25, 3),
     "100,000 x 50, continuous": (100_000, [0] * 50, 3),
     "10,000 x 2,000, continuous": (10_000, [0] * 2000, 3),
+    "10,000 x 50, continuous, fitted to 3,000 rows": (10_000, [0] * 50, 3, 3000),
+    "10,000 x 50, continuous, fitted to 300 rows": (10_000, [0] * 50, 3, 300),
 }
+"""Rows, each attribute's states, classes and, if they are fewer, the training rows."""
 
 
 def tree_network(sizes, classes, rng):
@@ -57,11 +60,11 @@ def bnlearn_seconds(frame):
 
 def main():
     heading("Rows x attributes", "Complete, ms", "bnlearn, ms", "A tenth empty, ms", "Ratio")
-    for label, (rows, sizes, classes) in TABLES.items():
+    for label, (rows, sizes, classes, *fewer) in TABLES.items():
         rng = np.random.default_rng(0)
         network = tree_network(sizes, classes, rng)
         frame = network.simulate(rows, seed=0)
-        posterior = pb.fit(frame, network.dag, target="c").conjugate()
+        posterior = pb.fit(frame[: min([rows, *fewer])], network.dag, target="c").conjugate()
         complete = best_time(partial(posterior.predict_proba, frame))[0]
         gapped = best_time(partial(posterior.predict_proba, with_empty_cells(frame, rng)), 2)[0]
         theirs = f"{1000 * bnlearn_seconds(frame):,.0f}" if all(sizes) and len(sizes) <= 100 else ""
