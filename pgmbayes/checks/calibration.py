@@ -134,8 +134,9 @@ def _rows_from(truth: SampledPosterior, count: int, rng: np.random.Generator) ->
 
 def _refitted(record: Record, rows: Rows) -> Record:
     tally = Tally.of(with_class(record, rows), record.families, record.target)
-    counted = {"statistics": tally.statistics, "baselines": tally.baselines, "size": tally.size}
-    return replace(record, rows=rows, **counted)  # type: ignore[arg-type]
+    return replace(
+        record, rows=rows, statistics=tally.statistics, baselines=tally.baselines, size=tally.size
+    )
 
 
 def _quantities(posterior: SampledPosterior, rows: Rows, variable: Label, given: Any) -> Array:

@@ -54,7 +54,8 @@ def labelled(
         for node, family in record.families.items()
         for kind, array in in_user_units(family, values[node]).items()
     }
-    counts = dict(zip(leading, map(np.arange, next(iter(variables.values()))[1].shape)))  # noqa: B905
+    chains, draws = next(iter(variables.values()))[1].shape[:2]
+    counts = {"chain": np.arange(chains), "draw": np.arange(draws)}
     groups = {"posterior": xr.Dataset(variables, {**counts, **labels.coords}, dict(attrs))}
     if stats:
         statistics = {name: (leading, array.copy()) for name, array in stats.items()}

@@ -147,9 +147,9 @@ def test_a_tree_that_skips_the_messages_up(monkeypatch):
     collect = hugin.Calibration.collect
 
     def skipping(self):
-        before = list(self.potentials)
+        before = dict(self.potentials)
         total = collect(self)
-        self.potentials[:] = before
+        self.potentials.update(before)
         return total
 
     sampled = fitted(arcs=[("c", "a"), ("c", "b"), ("c", "d")]).sample(seed=1)
@@ -160,7 +160,7 @@ def test_a_tree_that_skips_the_messages_up(monkeypatch):
 def test_a_tree_too_large_is_named_as_not_run(sampled, monkeypatch):
     for module in (budget, triangulation):
         monkeypatch.setattr(module, "MAX_CELLS", 2)
-    assert "Junction tree: not run" in repr(pb.check(sampled))
+    assert "Junction tree: not run" in repr(pb.check(replace(sampled)))
 
 
 def test_too_few_draws_fail_with_advice():

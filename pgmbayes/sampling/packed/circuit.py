@@ -1,6 +1,7 @@
 """The likelihood of rows with empty cells: variable elimination, unrolled into sums of products."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numba import njit
@@ -60,11 +61,11 @@ class Circuit:
 
     def __init__(self, layout: Layout) -> None:
         kinds = {"integrals": INTEGRAL, "slots": SLOT, "sums": SUM, "inputs": np.int64}
-        self.arrays = [layout.array(name, kind) for name, kind in kinds.items()]
+        self._observe = partial(observe, *map(layout.array, kinds, kinds.values()))
         self.places = layout.places
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         """The log likelihood and its gradient."""
         theta = np.pad(parameters, (0, self.places - len(parameters)))
         by_theta = np.zeros(self.places)
-        return observe(*self.arrays, theta, by_theta), by_theta[: len(parameters)]
+        return self._observe(theta, by_theta), by_theta[: len(parameters)]
