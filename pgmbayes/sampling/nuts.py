@@ -5,15 +5,16 @@ same two functions serve every network, and the pointer is to the packed buffer.
 route, through Python functions, holds the interpreter's lock and takes several times as long.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import nutpie
+import pyarrow
 from numba import carray, cfunc, types
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from pgmbayes.data.schema import Array
-from pgmbayes.posterior.inference_data import groups_of
 from pgmbayes.sampling.options import STATISTICS, Run
 from pgmbayes.sampling.packed.density import evaluate
 from pgmbayes.sampling.packed.kernels import stamped
@@ -80,14 +81,20 @@ def run_nutpie(packed: Packed, run: Run) -> tuple[Array, dict[str, Array]]:
         chains=run.chains,
         cores=run.cores,
         seed=run.seed,
-        save_warmup=False,
+        return_raw_trace=True,
         progress_bar=run.progressbar,
         target_accept=run.target_accept,
         maxdepth=run.max_treedepth,
     )
-    groups = groups_of(trace)
-    theta, stats = groups["posterior"]["theta"].values, groups["sample_stats"]
-    # nutpie answers Ctrl-C by returning what it has, with the unfinished chains padded.
-    if theta.shape[:2] != (run.chains, run.draws) or np.isnan(theta[:, -1]).any():
+    draws, stats = trace.get_arrow_trace()
+    # nutpie answers Ctrl-C by returning what it has.
+    if sum(chain.num_rows for chain in draws) < run.chains * (run.tune + run.draws):
         raise KeyboardInterrupt
-    return theta, {name: stats[RENAMED.get(name, name)].values for name in STATISTICS}
+    theta = _column(draws, "theta", run).reshape(run.chains, run.draws, packed.parameters)
+    return theta, {name: _column(stats, RENAMED.get(name, name), run) for name in STATISTICS}
+
+
+def _column(chains: Sequence[Any], name: str, run: Run) -> Array:
+    """One column of each chain's Arrow batch, without the tuning steps: ``(chains, numbers)``."""
+    kept = [pyarrow.array(chain.column(name))[int(run.tune) :] for chain in chains]
+    return np.stack([column.flatten() if name == "theta" else column for column in kept])

@@ -54,7 +54,7 @@ def sample(
 
 
 def require_memory(record: Record, run: Run) -> None:
-    """Refuse a run whose draws would not fit. nutpie holds three copies as it hands them over."""
+    """Refuse a run whose draws would not fit. Gathering or checking them takes two more copies."""
     sizes = {name: math.prod(f.shape) for name, f in record.families.items()}
     parameters = sum(sizes.values())
     needed = 3 * 8 * (parameters + STATISTICS_SIZE) * int(run.chains) * int(run.draws + run.tune)

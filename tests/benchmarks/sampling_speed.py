@@ -7,16 +7,15 @@ clock starts once the structure is learned, so it includes imports and compilati
 model has the same arcs and nine tenths of the rows.
 """
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
+from functools import partial
 
 import pgmbayes as pb
-from tests.benchmarks.peers import heading, public_tables, row
+from tests.benchmarks.peers import best_time, heading, public_tables, row
 
 
 def plain(model):
@@ -45,15 +44,14 @@ SIDES = {
 }
 
 
-def work(side, table):
-    """Print the seconds that each of two models takes, on the clock and on the processors."""
+def work(side, table, count):
+    """Print the seconds that each of one or two models takes."""
     warnings.simplefilter("ignore")
     frame, target = next((f, t) for name, f, t, _ in public_tables() if name == table)
     first = pb.learn(frame, target)
-    for model in (first, pb.fit(frame.sample(frac=0.9, random_state=0), first.dag, target=target)):
-        clock, processors = time.perf_counter(), sum(os.times()[:4])
-        SIDES[side](model)
-        print([time.perf_counter() - clock, sum(os.times()[:4]) - processors], flush=True)
+    second = pb.fit(frame.sample(frac=0.9, random_state=0), first.dag, target=target)
+    for model in (first, second)[: int(count)]:
+        print(best_time(partial(SIDES[side], model), repeats=1)[0], flush=True)
 
 
 def measure(side, table):
@@ -61,8 +59,8 @@ def measure(side, table):
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
         command = [sys.executable, "-m", __spec__.name, "work", side, table]
-        cold, warm = (subprocess.check_output(command, env=env).splitlines() for _ in range(2))
-    return [json.loads(line)[0] for line in (cold[0], *warm)]
+        printed = b"".join(subprocess.check_output([*command, count], env=env) for count in "12")
+    return map(float, printed.split())
 
 
 def main(side="plain", *tables):
