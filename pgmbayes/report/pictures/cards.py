@@ -118,7 +118,7 @@ def _drawn(canvas: Canvas, result: Any, variables: Any, known: dict, **options: 
 def _card(variable: Any, answer: Answer | None, evidence: Evidence) -> Card:
     name = variable.name
     if name in evidence.values:
-        code, how = evidence.values[name], "set" if name in evidence.cut else "observed"
+        code, how = evidence.values[name], "set by do" if name in evidence.cut else "observed"
         if isinstance(variable, Discrete):
             return Card(name, None, str(variable.states[code]), None, how)
         return Card(name, None, f"{variable.center + variable.scale * code:.8g}", None, how)

@@ -32,7 +32,8 @@ def scores(canvas: Canvas, report: CheckReport) -> Axes:
     reach = max(LINEAR, 1.6 * table["score"].abs().replace(np.inf, np.nan).fillna(0).max())
     reach = LINEAR if table["passed"].all() else reach
     x = table["score"].fillna(np.inf).clip(-0.97 * reach, 0.97 * reach)
-    y = strips.ngroup() + np.random.default_rng(0).uniform(-0.33, 0.33, len(table))
+    # Steps of the golden ratio spread the dots evenly, and keep the first few well apart.
+    y = strips.ngroup() + 0.66 * ((0.5 + 0.618034 * strips.cumcount()) % 1 - 0.5)
     _scatter(ax, x, y, table["passed"])
     ax.set_xscale("symlog", linthresh=LINEAR, linscale=max(1.5, np.log10(reach)))
     far = 10.0 ** np.arange(1, np.log10(reach), np.ceil(np.log10(reach) / 3))
@@ -41,9 +42,12 @@ def scores(canvas: Canvas, report: CheckReport) -> Axes:
     ax.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
     ax.minorticks_off()
     ax.set(xlim=(-reach, reach), xlabel="sampled minus exact, in Monte Carlo standard errors")
-    worst = table.head(NAMED)
+    # A parameter that is wrong also upsets the junction tree, so it is the one to name.
+    later = table["passed"] | (table["check"] != "closed form")
+    named = np.argsort(later.to_numpy(), kind="stable")[:NAMED]
+    worst = table.iloc[named]
     names = [f"{r.quantity}: {r.test} {number(r.score, 3)}" for r in worst.itertuples()]
-    name_points(ax, np.column_stack([x, y])[:NAMED], names, 40)
+    name_points(ax, np.column_stack([x, y])[named], names, 40)
     note = (
         "A dot for each comparison. A right sampler's lie in the shaded band; the worst are named."
     )

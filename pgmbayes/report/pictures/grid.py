@@ -17,7 +17,7 @@ from pgmbayes.report.pictures.sheet import Box, Layout, Sizes, elbows
 Cells: TypeAlias = dict[Hashable, tuple[int, int]]
 """Each node's row and column."""
 
-PAGE = 560.0
+PAGE = 500.0
 GUTTER, GAP, RAIL = 32.0, 24.0, 13.0
 """The space between columns and between rows, and how far above a row its rail runs."""
 
@@ -26,7 +26,7 @@ def grid_layout(
     forest: nx.DiGraph, sizes: Sizes, hub: Hashable | None = None, gutter: float = GUTTER
 ) -> Layout:
     """``hub`` is the class, which is in ``sizes`` and not in ``forest``."""
-    pitch = max(sizes[node][0] for node in forest) + gutter
+    pitch = sum(sizes[node][0] for node in forest) / len(forest) + gutter
     area = sum(pitch * (sizes[node][1] + GAP) for node in forest)
     columns = max(3, int(max(PAGE, math.sqrt(1.4 * area)) // pitch))
     boxes = _boxes(_packed(forest, columns), sizes, gutter, GAP if hub is not None else 0.7 * GAP)

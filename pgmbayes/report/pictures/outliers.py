@@ -24,17 +24,23 @@ def name_points(ax: Axes, points: Array, names: Sequence[str], drop: float) -> N
     size = np.array([ax.bbox.width, 0.7 * ax.bbox.height]) * 72 / ax.figure.dpi
     angles = np.radians(np.arange(90, 450, 30))
     ring = np.column_stack([np.cos(angles), np.sin(angles)])
-    offsets = np.concatenate([radius * ring for radius in (11, 22, 33)])
+    offsets = np.concatenate([radius * ring for radius in (17, 28, 39)])
     for n, (point, place, name) in enumerate(zip(points, places, names, strict=True)):
         spots = place + offsets
         clear = np.linalg.norm(spots[:, None] - np.array(taken), axis=-1).min(axis=1)
         inside = ((spots > 5) & (spots < size - 3)).all(axis=1)
-        best = np.argmax(np.minimum(clear, 10.5) * inside)
+        best = np.argmax(np.minimum(clear, 15) * inside)
         taken.append(spots[best])
         look: Any = {"size": SMALL, "color": INK, "ha": "center", "va": "center", "zorder": 6}
-        if best >= len(ring):
-            look["arrowprops"] = {"arrowstyle": "-", "color": GREY, "lw": 0.5, "shrinkA": 0}
+        look["arrowprops"] = {
+            "arrowstyle": "-",
+            "color": GREY,
+            "lw": 0.5,
+            "shrinkA": 0,
+            "shrinkB": 3.5,
+        }
         label = ax.annotate(str(n + 1), point, offsets[best], textcoords="offset points", **look)
+        label.set_bbox({"pad": 0.5, "fc": "none", "ec": "none"})
         label.set(path_effects=halo, weight="bold", in_layout=False)
         line = f"{n + 1}   {shortened(name, 0.95 * room(ax) - 14, SMALL)}"
         below = (0, -drop - 12 * n)

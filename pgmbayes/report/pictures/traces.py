@@ -20,7 +20,12 @@ def traces(canvas: Canvas, posterior: SampledPosterior, *, of: Any = None) -> li
     diverged = np.nonzero(posterior.stats.get("diverging", np.zeros((0, 0))))[1]
     for ax, one in zip(panels, chosen, strict=True):
         for n, chain in enumerate(np.asarray(one.draws)):
-            ax.plot(chain, color=CHAINS[n % len(CHAINS)], linewidth=0.45, alpha=0.75)
+            ax.plot(
+                chain,
+                color=CHAINS[n % len(CHAINS)],
+                linewidth=0.45 if len(chain) > 400 else 0.8,
+                alpha=0.75,
+            )
         below = ax.get_xaxis_transform()
         ax.plot(diverged, np.full(len(diverged), 0.025), "|", color=RED, transform=below)
         ax.margins(x=0, y=0.1)
