@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from pgmbayes.data.cells import count_rows, distinct
@@ -92,6 +92,7 @@ def _coded_classes(y: Any, rows: int) -> tuple[Array, Array]:
         labels = pd.Series(labels).infer_objects().to_numpy()
         if labels.dtype == object and any(isinstance(label, str) for label in labels):
             raise DataError("y mixes text with other labels. Convert it, as with y.astype(str).")
+    assert_all_finite(labels, input_name="y")
     check_classification_targets(labels)
     classes, codes = np.unique(labels, return_inverse=True)
     return classes, codes

@@ -51,7 +51,7 @@ def members(coarse: Rows, fine: Rows, gaussian: Rows) -> Iterator[tuple[int, Mod
         ),
         ((2, gaussian, *plan) for plan in _gaussian_plans(gaussian, ranked)),
     )
-    seen = set()
+    seen: set[tuple] = set()
     for view, rows, parents, prior in plans:
         rows = narrowed(rows, list(parents))
         key = (rows.schema.variables, frozenset(parents.items()))

@@ -100,7 +100,8 @@ def held_out_gain(table: Array) -> float:
 
 def fits(rows: Rows, child: Label, parents: tuple[Label, ...]) -> bool:
     """Whether a discrete family's table is small enough."""
-    return math.prod(len(rows.schema[name]) for name in (child, *parents)) <= LARGEST_TABLE  # type: ignore[arg-type]
+    family = Family(rows.schema[child], tuple(rows.schema[name] for name in parents))
+    return math.prod(family.shape) <= LARGEST_TABLE
 
 
 def naive(rows: Rows) -> Parents:

@@ -8,11 +8,10 @@ import pandas as pd
 
 from pgmbayes.data.bins import Histogram, bin_labels, cuts_for
 from pgmbayes.data.cells import is_number_dtype, numbers
-from pgmbayes.data.coding import encode
+from pgmbayes.data.coding import code_training, encode
 from pgmbayes.data.options import ColumnOptions
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import (
-    EMPTY,
     EMPTY_STATE,
     Array,
     Continuous,
@@ -22,7 +21,7 @@ from pgmbayes.data.schema import (
     Variable,
 )
 
-MOST_COARSE_BINS = 12
+MOST_COARSE_BINS, MOST_FINE_BINS = 12, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +40,21 @@ class Views:
     ) -> "Views":
         """From training rows, and the schema that ``learn`` would give them."""
         root = weights.sum() ** (1 / 3)
-        bins = (int(np.clip(round(root / 2), 2, MOST_COARSE_BINS)), max(3, round(2 * root)))
+        bins = np.clip(np.round([root / 2, 2 * root]), 2, [MOST_COARSE_BINS, MOST_FINE_BINS])
         coarse, fine, gaussian = ([schema[options.target]] for _ in range(3))
         for name, variable in schema.items():
             if name == options.target:
                 continue
             if isinstance(variable, Discrete) and not _counts_something(frame[name], options):
-                gaps = (encode(frame, Schema((variable,)), None)[0].columns[name] == EMPTY).any()
-                coarse.append(_with_gaps(variable, gaps))
+                coded = code_training(frame, Schema((variable,)), None, None)
+                coarse.append(_with_gaps(variable, not coded.observed(name).all()))
                 fine.append(coarse[-1])
                 continue
             values = numbers(name, frame[name])
             seen = ~np.isnan(values)
             histogram = Histogram.of(values[seen], weights[seen])
             for view, count in zip((coarse, fine), bins, strict=True):
-                cuts = cuts_for(name, count, histogram)
+                cuts = cuts_for(name, int(count), histogram)
                 view.append(_with_gaps(Discrete(name, bin_labels(cuts), cuts), not seen.all()))
             if len(histogram.rows) > 2:
                 gaussian.append(_standardised(name, values[seen], weights[seen]))

@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from pgmbayes.data.schema import Array
 
@@ -30,6 +31,7 @@ FEWEST_STEPS, MOST_STEPS = 60, 600
 """The search takes ``WORK / cells`` steps between these two, unless it converges before."""
 
 DOUBLE_BELOW = 2**21
+"""Cells of evidence. More are kept in single precision, which halves the time of a step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,9 @@ class Tuning:
             return loss, gradient * self._steps
 
         start = np.zeros(len(self._spreads))
-        found = minimize(scaled, start, jac=True, method="L-BFGS-B", options=options)
+        # NumPy and SciPy each bring a pool of threads, and taking turns they starve each other.
+        with threadpool_limits(1, "blas"):
+            found = minimize(scaled, start, jac=True, method="L-BFGS-B", options=options)
         weights, _, offsets = self._unpacked(found.x * self._steps)
         return weights, offsets
 
@@ -76,8 +80,8 @@ class Tuning:
         loss += PRICE * weights.mean(axis=0).sum()
         by_weight = by_weight + PRICE / len(weights)
         by_log = by_weight * weights
-        gradient = [
-            [by_log.sum()],
+        gradient: list[Array] = [
+            by_log.sum().reshape(1),
             np.bincount(self.models, by_log.sum(axis=0), self._sizes["model"]),
             (by_weight * slopes).sum(axis=0),
             by_log.ravel(),

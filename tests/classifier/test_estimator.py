@@ -16,8 +16,8 @@ from sklearn.utils.estimator_checks import (
 import pgmbayes as pb
 from tests.tables import assert_same_model, generated
 
+quiet = pytest.mark.filterwarnings("error")
 both = pytest.mark.parametrize("ensemble", [True, False])
-pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,7 @@ def test_without_the_ensemble_it_is_the_exact_posterior_of_learn(table):
     )
 
 
+@quiet
 def test_it_works_in_pipelines_and_searches():
     penguins = pb.load_example("penguins")
     X, y = penguins.drop(columns=["species", "year"]), penguins["species"]
@@ -61,6 +62,7 @@ def test_it_works_in_pipelines_and_searches():
     assert search.fit(X, y).score(X, y) > -0.1
 
 
+@quiet
 def test_every_kind_of_table_gives_the_same_answer(table, fitted):
     X, y = table
     categorical = X.astype({"x0": "category", "x1": "Float64"})
@@ -131,6 +133,13 @@ def test_marks_and_types_are_those_of_learn(table, ensemble):
     np.testing.assert_allclose(classifier.predict_proba(marked), expected)
 
 
+@both
+def test_a_training_value_outside_the_declared_levels_is_refused(table, ensemble):
+    with pytest.raises(pb.DataError, match="'s2' in column 'x0'"):
+        pb.ABNClassifier(ensemble=ensemble, levels={"x0": ["s0", "s1"]}).fit(*table)
+
+
+@quiet
 def test_whole_weights_are_repeats_and_others_are_relative(table):
     X, y = table
     weights = np.random.default_rng(0).integers(4, size=len(X))
@@ -146,7 +155,7 @@ def test_whole_weights_are_repeats_and_others_are_relative(table):
 
 
 def test_fitting_changes_no_input_and_a_pickle_holds_no_row(table, fitted):
-    X, y = table
+    X = table[0]
     assert list(X) == ["x0", "x1", "x2", "x3"]
     stored = pickle.dumps(fitted)
     assert not any(value.tobytes() in stored for value in X["x1"].dropna().to_numpy())

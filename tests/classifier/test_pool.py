@@ -27,9 +27,10 @@ def test_copies_of_a_column_are_not_counted_as_new_evidence():
     assert abs(found[:, 1] - truth).mean() < 0.04
 
 
-def test_noise_earns_no_confidence():
+@pytest.mark.parametrize("columns", [12, 100])
+def test_noise_earns_no_confidence(columns):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(1200, 12)), rng.integers(2, size=1200)
+    X, y = rng.normal(size=(1200, columns)), rng.integers(2, size=1200)
     found = pb.ABNClassifier().fit(X[:200], y[:200]).predict_proba(X[200:])
     assert log_loss(y[200:], found) < np.log(2) + 0.05
 

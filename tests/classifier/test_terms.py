@@ -56,7 +56,7 @@ def test_a_left_out_row_leaves_both_its_table_and_the_one_backed_off_to():
     strengths = model.prior.nodes["x2"].alpha.sum(axis=-1)[:, 0, 0]
     for place, row in frame[:10].iterrows():
         for code, label in enumerate(model.schema["c"].states):
-            others = frame.drop(index=place).query("c == @label")
+            others = frame.drop(index=place)[lambda rest, label=label: rest.c == label]
             alike = others[(others.x0 == row.x0) & (others.x1 == row.x1)]
             center = ((others.x2 == row.x2).sum() + 1) / (len(others) + 4)
             pulled = (alike.x2 == row.x2).sum() + strengths[code] * center
