@@ -115,6 +115,14 @@ def table_bytes(path: str | os.PathLike[str]) -> int:
     return total
 
 
+def categorical_columns(path: str | os.PathLike[str]) -> list[str]:
+    """The columns that are categoricals in the file itself, and not only in its chunks."""
+    first = _parts(path)[0]
+    with _naming(first):
+        typed = first.suffix.lower() in parquet.SUFFIXES
+        return parquet.categorical_columns(first) if typed else []
+
+
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from pgmbayes.data.distributed import is_dask
 from pgmbayes.data.files import read_table
 from pgmbayes.errors import DataError, listing
 
@@ -24,9 +25,16 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = pd.DataFrame([data])
     elif isinstance(data, Mapping):
         one_row = not any(pd.api.types.is_list_like(value) for value in data.values())
-        frame = pd.DataFrame([data] if one_row else data)
+        try:
+            frame = pd.DataFrame([data] if one_row else data)
+        except ValueError as error:
+            raise DataError(
+                f"These columns make no table: {error}. Make them equally long."
+            ) from None
     elif isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
         frame = pd.DataFrame(data)
+    elif is_dask(data):
+        raise DataError("This call needs its rows in memory. Pass some of them with .compute().")
     elif hasattr(data, "to_pandas"):
         frame = data.to_pandas()
     else:

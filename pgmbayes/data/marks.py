@@ -1,5 +1,6 @@
 """Marks that stand for an empty cell: the usual ones, and those that the user names."""
 
+import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
@@ -89,5 +90,5 @@ def _blanked(column: pd.Series, marks: list[Any]) -> pd.Series:
 def _number(mark: object) -> float | None:
     if isinstance(mark, str | Real) and not isinstance(mark, bool):
         with suppress(ValueError):
-            return float(mark)
+            return None if math.isnan(number := float(mark)) else number
     return None

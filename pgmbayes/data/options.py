@@ -15,7 +15,12 @@ from pgmbayes.errors import DataError, listing, suggestion
 
 @dataclass(frozen=True, eq=False)
 class ColumnOptions:
-    """The keywords that ``learn`` and ``fit`` share. ``only`` names the nodes of a given DAG."""
+    """The keywords that ``learn`` and ``fit`` share.
+
+    ``only`` names the nodes of a given DAG. The last two fields come from a file: ``text`` names
+    the columns that were read as written, and ``categorical``, where chunks hold all text as
+    categoricals, those whose categories are the caller's own.
+    """
 
     target: Label | None = None
     discrete: tuple[Label, ...] = ()
@@ -26,6 +31,8 @@ class ColumnOptions:
     bins: Binning | Mapping[Label, Binning] | None = None
     weights: Label | None = None
     only: tuple[Label, ...] | None = None
+    text: tuple[Label, ...] = ()
+    categorical: tuple[Label, ...] | None = None
 
     @classmethod
     def of(
@@ -47,7 +54,12 @@ class ColumnOptions:
             if pd.api.types.is_list_like(name) and not isinstance(name, tuple):
                 raise DataError(f"{option} must be the name of one column of the table.")
         states = {name: _states(name, given) for name, given in (levels or {}).items()}
-        lists = (_names(discrete), _names(continuous), _names(ignore), _names(empty_as_state))
+        lists = (
+            names_in(discrete),
+            names_in(continuous),
+            names_in(ignore),
+            names_in(empty_as_state),
+        )
         return cls(target, *lists, states, bins, weights, only)
 
     @property
@@ -63,6 +75,10 @@ class ColumnOptions:
 
     def is_discrete(self, name: Label) -> bool:
         return name in self.discrete or name in self.levels
+
+    def declares(self, name: Label) -> bool:
+        """Whether a categorical column's categories are the caller's choice of states."""
+        return self.categorical is None or name in self.categorical
 
     def is_number(self, name: Label) -> bool:
         return name in self.continuous or name in self.binned
@@ -112,7 +128,8 @@ class ColumnOptions:
                 )
 
 
-def _names(names: Any) -> tuple[Label, ...]:
+def names_in(names: Any) -> tuple[Label, ...]:
+    """From a list of names, a single one or None."""
     if names is None:
         return ()
     return tuple(names) if pd.api.types.is_list_like(names) else (names,)

@@ -15,14 +15,16 @@ from pgmbayes.data.coding import code_training
 from pgmbayes.data.distributed import is_dask, reduce_partitions
 from pgmbayes.data.frames import as_frame, is_path
 from pgmbayes.data.marks import blank_marks, marks_for
-from pgmbayes.data.options import ColumnOptions
+from pgmbayes.data.options import ColumnOptions, names_in
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Label, Schema
 from pgmbayes.data.survey import survey
 from pgmbayes.data.types import infer_schema
-from pgmbayes.errors import DataError
+from pgmbayes.errors import DataError, require_choice
 
 T = TypeVar("T")
+
+READING = ("encoding", "separator", "decimal", "sheet", "header", "text")
 
 STREAM_FROM_BYTES = 100_000_000
 """Files that hold more than this are read in chunks."""
@@ -31,6 +33,7 @@ STREAM_FROM_BYTES = 100_000_000
 @dataclass(frozen=True, eq=False)
 class InMemory:
     frame: pd.DataFrame
+    text: tuple[Label, ...] = ()
 
     @property
     def columns(self) -> list[Label]:
@@ -45,6 +48,8 @@ class Streamed:
     """``chunks()`` starts a pass, which yields each chunk with the share of the table read."""
 
     chunks: Callable[[], Iterator[tuple[pd.DataFrame, float]]]
+    text: tuple[Label, ...] = ()
+    categorical: tuple[Label, ...] = ()
 
     @cached_property
     def columns(self) -> list[Label]:
@@ -70,6 +75,7 @@ class Streamed:
 class Distributed:
     frame: Any
     empty: Any
+    text: tuple[Label, ...] = ()
 
     @property
     def columns(self) -> list[Label]:
@@ -96,11 +102,15 @@ def open_source(
         return Distributed(data, empty)
     if not is_path(data):
         return InMemory(_blanked(as_frame(data), empty))
+    for option in reading:
+        require_choice("reading option", option, READING)
+    text = names_in(reading.get("text"))
     if stream is None:
         stream = Path(data).is_dir() or files.table_bytes(data) > STREAM_FROM_BYTES
     if stream:
-        return Streamed(partial(files.read_chunks, data, empty=empty, **reading))
-    return InMemory(files.read_table(data, empty=empty, **reading))
+        chunks = partial(files.read_chunks, data, empty=empty, **reading)
+        return Streamed(chunks, text, tuple(files.categorical_columns(data)))
+    return InMemory(files.read_table(data, empty=empty, **reading), text)
 
 
 def _blanked(frame: pd.DataFrame, empty: Any) -> pd.DataFrame:
@@ -119,9 +129,11 @@ class Dataset:
     @classmethod
     def surveyed(cls, source: Source, options: ColumnOptions, empty: Any) -> "Dataset":
         """Read a source once, to decide its schema. ``empty`` is what it was opened with."""
+        categorical = source.categorical if isinstance(source, Streamed) else None
+        options = replace(options, text=source.text, categorical=categorical)
         names = options.used(source.columns)
         found = source.total(partial(survey, names=names, options=options), "Finding states")
-        schema = infer_schema(found, names, options, declared=not isinstance(source, Streamed))
+        schema = infer_schema(found, names, options)
         marks = {name: tuple(map(plain, own)) for name in schema if (own := marks_for(empty, name))}
         return cls(source, replace(schema, marks=marks), options.target, options.weights)
 

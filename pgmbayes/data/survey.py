@@ -4,7 +4,7 @@ import datetime
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -24,6 +24,7 @@ _SAMPLE = 200
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d"
+    r"|\d\d\.\d\d\.\d\d|\d\d:[0-5]\d(:\d\d)?"
     rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
@@ -69,13 +70,15 @@ class Labels:
 
     ``values`` gives the rows of each, and stops growing once it is past ``MAX_STATES``.
     ``variety`` then stands in for their number, as the sum of each chunk's. ``order`` is a
-    categorical's own, for as long as every chunk agrees on it.
+    categorical's own, for as long as every chunk agrees on it. ``spelled`` is the column as
+    numbers, for as long as every value spells one.
     """
 
     rows: float
     values: Mapping[Label, float]
     variety: int
     order: tuple[Label, ...] | None = None
+    spelled: Numbers | None = None
 
     def __add__(self, other: Self) -> "Labels":
         values = Counter(self.values)
@@ -83,7 +86,8 @@ class Labels:
             values.update(other.values)
         variety = len(values) if len(values) <= MAX_STATES else self.variety + other.variety
         order = self.order if self.order == other.order else None
-        return Labels(self.rows + other.rows, values, variety, order)
+        spelled = self.spelled and other.spelled and self.spelled + other.spelled
+        return Labels(self.rows + other.rows, values, variety, order, spelled)
 
     @property
     def is_time(self) -> bool:
@@ -123,7 +127,9 @@ class Survey:
 def _merged(first: Numbers | Labels, second: Numbers | Labels) -> Numbers | Labels:
     if isinstance(first, Numbers) and isinstance(second, Numbers):
         return first + second
-    return _as_labels(first) + _as_labels(second)
+    both = _as_labels(first) + _as_labels(second)
+    some_numbers = isinstance(first, Numbers) or isinstance(second, Numbers)
+    return both.spelled if some_numbers and both.spelled else both
 
 
 def _as_labels(column: Numbers | Labels) -> Labels:
@@ -131,7 +137,8 @@ def _as_labels(column: Numbers | Labels) -> Labels:
     if isinstance(column, Labels):
         return column
     values = list(column.values or np.linspace(column.low, column.high, FEW + 1).tolist())
-    return Labels(column.rows, dict.fromkeys(values, column.rows / len(values)), len(values))
+    shares = dict.fromkeys(values, column.rows / len(values))
+    return Labels(column.rows, shares, len(values), spelled=column)
 
 
 def survey(frame: pd.DataFrame, names: list[Label], options: ColumnOptions) -> Survey:
@@ -166,13 +173,17 @@ def _column(
     if options.is_number(name) or (is_number_dtype(column) and not options.is_discrete(name)):
         return _numbers(name, column, weights, options)
     codes, values = distinct(column)
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if not declared and not options.is_discrete(name) and _are_numbers(name, values, options):
-        return _numbers(name, column, weights, options)
+    declared = isinstance(column.dtype, pd.CategoricalDtype) and options.declares(name)
+    spelled = None
+    if not (declared or options.is_discrete(name) or name in options.text) and _are_numbers(values):
+        spelled = _numbers(name, column, weights, options)
+        if not any(isinstance(value, str) for value in values):
+            return spelled
     rows = _rows_by_code(codes, weights, len(values))
-    found = dict(zip(values[: MAX_STATES + 1], rows[: MAX_STATES + 1].tolist(), strict=True))
-    labels = Labels(float(rows.sum()), found, int(np.count_nonzero(rows)))
-    return replace(labels, order=tuple(found)) if declared else labels
+    kept = np.flatnonzero((rows > 0) | declared)[: MAX_STATES + 1].tolist()
+    found = {values[code]: float(rows[code]) for code in kept}
+    order = tuple(found) if declared else None
+    return Labels(float(rows.sum()), found, int(np.count_nonzero(rows)), order, spelled)
 
 
 def _rows_by_code(codes: Array, weights: Array | None, values: int) -> Array:
@@ -181,16 +192,14 @@ def _rows_by_code(codes: Array, weights: Array | None, values: int) -> Array:
     return np.bincount(codes.astype(np.intp) + 1, weights, values + 1)[1:].astype(float)
 
 
-def _are_numbers(name: Label, values: list[Label], options: ColumnOptions) -> bool:
-    """Numbers held as objects, or many spelled as text. Text such as 007 is a code."""
-    texts = [value.strip() for value in values if isinstance(value, str)]
-    if texts and (len(values) <= FEW or name == options.target):
+def _are_numbers(values: list[Label]) -> bool:
+    """Numbers held as objects or spelled as text. Text such as 007 is a code."""
+    if any(isinstance(value, (bool, complex, *_TIMES)) for value in values[:_SAMPLE]):
         return False
-    if any(isinstance(value, (bool, *_TIMES)) for value in values[:_SAMPLE]):
+    if np.isnan(parsed(values[:_SAMPLE])).any():
         return False
-    if np.isnan(parsed(values[:_SAMPLE])).any() or any(re.match(r"0\d", text) for text in texts):
-        return False
-    return not np.isnan(parsed(values)).any()
+    codes = any(isinstance(value, str) and re.match(r"\s*0\d", value) for value in values)
+    return not codes and not np.isnan(parsed(values)).any()
 
 
 def _numbers(

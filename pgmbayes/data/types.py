@@ -15,14 +15,12 @@ from pgmbayes.data.survey import FEW, MAX_STATES, Labels, Numbers, Survey
 from pgmbayes.errors import DataError, TooLarge, listing, warn
 
 
-def infer_schema(
-    survey: Survey, names: list[Label], options: ColumnOptions, *, declared: bool = True
-) -> Schema:
-    """The schema. ``declared`` says that a categorical's categories are the caller's own choice."""
+def infer_schema(survey: Survey, names: list[Label], options: ColumnOptions) -> Schema:
+    """The schema, with a warning that names the columns left out."""
     _require_rows(survey, options)
     variables, left_out = [], []
     for name in names:
-        result = _variable(name, survey, options, declared)
+        result = _variable(name, survey, options)
         if not isinstance(result, str):
             variables.append(_with_empty_state(result, options))
         elif name == options.target or options.only is not None:
@@ -74,9 +72,7 @@ def _require_classes(survey: Survey, options: ColumnOptions) -> None:
         )
 
 
-def _variable(
-    name: Label, survey: Survey, options: ColumnOptions, declared: bool
-) -> Variable | str:
+def _variable(name: Label, survey: Survey, options: ColumnOptions) -> Variable | str:
     """A column's variable, or the reason for leaving it out."""
     if name in survey.nested:
         return "it holds lists or other nested values"
@@ -85,10 +81,12 @@ def _variable(
     column = survey.columns.get(name)
     if column is None:
         return "it is empty"
+    if isinstance(column, Labels) and column.variety > FEW and name != options.target:
+        column = column.spelled or column
     if isinstance(column, Numbers):
         return _from_numbers(name, column, options, survey.without_class)
     if not options.is_discrete(name):
-        chosen = declared and column.order is not None
+        chosen = column.order is not None
         if not chosen:
             _require_no_stray_words(name, column)
         if reason := _reason_to_leave_out(column, is_target=name == options.target):

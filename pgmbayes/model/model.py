@@ -1,6 +1,7 @@
 """A structure, a prior and the statistics of some rows: everything but the posterior itself."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from pgmbayes.data.sources import Dataset, open_source
 from pgmbayes.data.statistics import Counts
 from pgmbayes.data.tally import Tally
 from pgmbayes.display import Displayed
-from pgmbayes.errors import StructureError
+from pgmbayes.errors import StructureError, warn
 from pgmbayes.inference.network import Network
 from pgmbayes.model.text import describe
 from pgmbayes.posterior.conjugate import ConjugatePosterior, require_conjugate
@@ -103,14 +104,18 @@ class Model(Displayed):
         from pgmbayes.posterior.average import ForestAverage
 
         require_conjugate(self.record, "An average over forests")
-        record = replace(self.record, pairs=self._pairs("Averaging over forests", data), rows=None)
+        record = replace(self.record, pairs=self._pairs("Averaging over forests", data))
         return ForestAverage.drawn(record, forests, draws, seed)
 
-    def update(self, data: Any) -> "Model":
+    def update(
+        self, data: Any, *, stream: bool | None = None, reading: Mapping[str, Any] | None = None
+    ) -> "Model":
         """The model with more rows. Structure, states, cuts and the resolved prior stay."""
         old = self.record
-        source = open_source(data)
+        source = open_source(data, stream=stream, reading=reading)
         weights = old.weights if old.weights in source.columns else None
+        if weights != old.weights:
+            warn(f"The new rows have no column of weights {old.weights!r}, so each counts once.")
         dataset = Dataset(source, old.schema, old.target, weights)
         tally = Tally(old.statistics, old.baselines, old.size)
         tally += dataset.total(partial(Tally.of, families=old.families, target=old.target))

@@ -243,3 +243,17 @@ def test_help_loads_no_numerical_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "examples:" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_predict_reads_states_and_kept_columns_as_written():
+    Path("regions.csv").write_text("y,region\n" + "a,NA\nb,EU\n" * 9)
+    Path("cases.csv").write_text("id,region\n1.10,NA\nNA,EU\n")
+    assert (
+        run("fit regions.csv --target y --text region --closed-form --no-report --out r").status
+        == 0
+    )
+    rows = result("predict r cases.csv --keep id")
+    assert [row["id"] for row in rows] == ["1.10", "NA"]
+    assert [row["a"] for row in rows] == pytest.approx([10 / 11, 1 / 11])
+    refused = run("predict r cases.csv --out r/model.pgmb")
+    assert (refused.status, pb.load("r/model.pgmb").target) == (2, "y")

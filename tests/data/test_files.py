@@ -246,3 +246,15 @@ def test_in_a_workbook_only_text_can_have_a_thousands_point(tmp_path):
     cells = pd.DataFrame({"stored": [1.125], "typed": ["3.750"]})
     cells.to_excel(tmp_path / "t.xlsx", index=False)
     assert pb.read_table(tmp_path / "t.xlsx", decimal=",").iloc[0].tolist() == [1.125, 3750]
+
+
+def test_a_closed_cell_of_several_lines_may_end_the_file(tmp_path):
+    (path := tmp_path / "notes.csv").write_text(
+        'y,x,note\na,1,ok\nb,2,"Seen\nfever, cough, rash"\n'
+    )
+    assert pb.read_table(path)["note"].tolist() == ["ok", "Seen\nfever, cough, rash"]
+
+
+def test_nan_as_a_mark_empties_no_word(tmp_path):
+    (path := tmp_path / "words.csv").write_text("y,x\na,1\nb,-9\n")
+    assert pb.read_table(path, empty=["NaN", float("nan"), -9]).count().tolist() == [2, 1]

@@ -79,6 +79,7 @@ def test_other_numbers_are_continuous(column):
         (cycled(datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)), "dates"),
         (cycled("2020-01-31", "2020-02-01 10:30"), "dates"),
         (cycled("31/01/2020", "5 Jan 2021", "March 3, 2020"), "dates"),
+        (cycled("08:15", "01.03.24"), "times"),
         (cycled(None), "empty"),
         (cycled(np.nan), "empty"),
         (cycled([1], [2, 3]), "lists"),

@@ -1,6 +1,7 @@
 import os
 from functools import partial
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -100,3 +101,27 @@ def test_a_worker_that_dies_midway_changes_nothing(client, table, tmp_path):
     fragile = spread.map_partitions(partial(die_on_second_visit, marks=tmp_path), meta=spread._meta)
     assert_same_model(pb.learn(fragile, "c"), pb.learn(table, "c"))
     assert (tmp_path / "1").read_text() != (tmp_path / "2").read_text()
+
+
+SPELLED = pd.DataFrame(
+    {
+        "c": list("ab") * 60,
+        "ages": np.repeat(np.arange(20, 60), 3).astype(str),
+        "codes": [f"{n:02}" for n in np.repeat(np.arange(1, 21), 6)],
+        "marked": ["x", *np.arange(119) // 4],
+        "cased": pd.Categorical(list("AaB") * 40, list("aBA")),
+    }
+).astype({"marked": str})
+
+
+@pytest.mark.filterwarnings("ignore:In these rows")
+def test_types_do_not_depend_on_the_chunks(tmp_path):
+    whole = pb.learn(SPELLED, "c", empty=["x"])
+    assert [variable.name for variable in whole.schema.continuous] == ["ages", "marked"]
+    with dask.config.set(scheduler="synchronous"):
+        assert_same_model(pb.learn(dd.from_pandas(SPELLED, npartitions=9), "c", empty=["x"]), whole)
+    SPELLED.to_parquet(path := tmp_path / "table.parquet")
+    for stream in (False, True):
+        assert_same_model(pb.learn(path, "c", empty=["x"], stream=stream), whole)
+        kept = pb.learn(path, "c", empty=["x"], stream=stream, reading={"text": ["ages"]})
+        assert len(kept.schema["ages"]) == 40

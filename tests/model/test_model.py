@@ -165,3 +165,8 @@ def test_an_update_refuses_a_new_state_or_a_missing_column():
         model.update(MIXED.assign(c="new"))
     with pytest.raises(pb.DataError, match="lack the column 'x1'"):
         model.update(MIXED.drop(columns="x1"))
+
+
+def test_an_update_without_the_weights_says_so():
+    with pytest.warns(pb.PgmBayesWarning, match="no column of weights 'n'"):
+        assert pb.learn(MIXED.assign(n=2), "c", weights="n").update(MIXED).record.size == 900

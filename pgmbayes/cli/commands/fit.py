@@ -63,6 +63,7 @@ def _model(options: Namespace) -> Model:
         "bins": values.bins(options.bins),
         "empty": values.marks(options.empty),
         "reading": values.reading(options),
+        "stream": False if options.rows or options.missing == "marginalize" else None,
     }
     progress(f"Learning from {options.table}.")
     if options.dag:

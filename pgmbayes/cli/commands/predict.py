@@ -4,6 +4,7 @@ import io
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
@@ -11,10 +12,10 @@ import pandas as pd
 from pgmbayes.atomic import replacing
 from pgmbayes.cli import values
 from pgmbayes.cli.evidence import state_named
-from pgmbayes.cli.opening import answering
+from pgmbayes.cli.opening import MODEL_FILE, answering
 from pgmbayes.cli.output import as_csv, as_json, progress
 from pgmbayes.data.files import stream
-from pgmbayes.data.marks import require_columns
+from pgmbayes.data.marks import AMONG_NUMBERS, USUAL, require_columns
 from pgmbayes.data.reading.options import Options
 from pgmbayes.errors import DataError, PgmBayesError, listing, warn
 from pgmbayes.inference.network import Network
@@ -27,9 +28,11 @@ def run(options: Namespace) -> int:
             f"{options.model} has no class to predict. Fit a model with --target, adding --dag to "
             "keep these arcs, or ask about one case with the query command."
         )
-    attributes = [str(name) for name in posterior.schema if name != posterior.target]
-    frames = (_predicted(posterior, rows, options) for rows in _chunks(options, attributes))
+    frames = (_predicted(posterior, rows, options) for rows in _chunks(options, posterior))
     if options.out:
+        inputs = [options.model, Path(options.model, MODEL_FILE), options.table]
+        if any(Path(options.out).resolve() == Path(path).resolve() for path in inputs):
+            raise PgmBayesError(f"{options.out} is one of the inputs. Give --out another name.")
         with replacing(options.out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             _write(frames, file, options.json)
     else:
@@ -39,11 +42,17 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _chunks(options: Namespace, attributes: list[str]) -> Iterator[pd.DataFrame]:
-    empty = values.marks(options.empty)
-    reading = Options(empty=empty, keep_blank_rows=True, **values.reading(options))
+def _chunks(options: Namespace, posterior: Any) -> Iterator[pd.DataFrame]:
+    """Kept columns are read as written, and so are those with a state such as ``NA``."""
+    schema = posterior.schema
+    attributes = [str(name) for name in schema if name != posterior.target]
+    text = [name for name in options.keep if name not in attributes]
+    text += [str(v.name) for v in schema.discrete if set(v.states) & {*USUAL, *AMONG_NUMBERS}]
+    keywords = values.reading(options) | {"text": (*options.text, *text)}
+    reading = Options(empty=values.marks(options.empty), predicting=True, **keywords)
     for place, (rows, done) in enumerate(stream(options.table, reading)):
         if place == 0:
+            require_columns("text", options.text, rows.columns)
             _require_attributes(options.table, list(rows.columns), attributes)
         yield rows
         if done < 1:

@@ -53,7 +53,7 @@ class Cleaner:
     def _data_rows(self, cells: dict[str, Cells], ends_file: bool) -> dict[str, Cells]:
         """Without blank rows, repeats of the header, and totals or notes below the table."""
         filled = sum((~column.equal("") for column in cells.values()), np.zeros(1, np.int32))
-        keep = (filled > 0) | self.options.keep_blank_rows
+        keep = (filled > 0) | self.options.predicting
         if len(cells) > 1 and all(column.among((name,)) for name, column in cells.items()):
             keep &= ~np.logical_and.reduce([column.equal(name) for name, column in cells.items()])
         if ends_file:
@@ -68,7 +68,8 @@ class Cleaner:
             self.names = names
             if isinstance(self.options.empty, Mapping):
                 require_columns("empty", self.options.empty, names)
-            require_columns("text", self.options.text, names)
+            if not self.options.predicting:
+                require_columns("text", self.options.text, names)
         require_same_columns(set(self.names) - unused, set(names))
         return self.names
 

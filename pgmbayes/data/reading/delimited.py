@@ -5,7 +5,7 @@ import csv
 import io
 import re
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -145,7 +145,7 @@ def _blocks(
     try:
         with _opened(path) as stream:
             for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting):
-                _require_closed_quote(batch)
+                _require_closed_quote(batch, path, encoding)
                 # Each cell has an offset of four bytes here, and had a separator in the file.
                 done += batch.nbytes - 3 * batch.num_rows * batch.num_columns
                 yield Piece(pa.table(batch), min(done / size, 1.0), separator, header.unnamed)
@@ -159,12 +159,18 @@ def _blocks(
         raise
 
 
-def _require_closed_quote(batch: pa.RecordBatch) -> None:
+def _require_closed_quote(batch: pa.RecordBatch, path: Path, encoding: str) -> None:
     """A quote left open in the last column would silently swallow all the rows after it."""
     last = batch.column(batch.num_columns - 1)[-1].as_py() if len(batch) else ""
     lines = last.splitlines()
     if len(lines) > 1 and any(lines[1].count(s) >= batch.num_columns - 1 for s in SEPARATORS):
-        raise DataError(f"The quote before {lines[0][:60]!r} is never closed. Close or remove it.")
+        ending = next((line for line in reversed(lines) if line.strip()), "")
+        with io.TextIOWrapper(_opened(path), encoding, "replace") as text:
+            final = deque((line for line in text if line.strip()), maxlen=1)[0]
+        if final.strip() == ending.strip():  # a closed cell would have its quote after it
+            raise DataError(
+                f"The quote before {lines[0][:60]!r} is never closed. Close or remove it."
+            )
 
 
 def _ragged(row: pyarrow.csv.InvalidRow, path: Path, encoding: str, separator: str) -> DataError:

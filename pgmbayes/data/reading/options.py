@@ -24,8 +24,8 @@ class Options:
     sheet: str | int | None = None
     header: int | Literal[False] | None = None
     text: tuple[str, ...] = ()
-    keep_blank_rows: bool = False
-    """For results that must line up with the rows of a spreadsheet."""
+    predicting: bool = False
+    """Rows of empty cells stay, to line up with a spreadsheet, and ``text`` may be absent."""
 
     def __post_init__(self) -> None:
         require_choice("decimal mark", self.decimal, (".", ",", None))

@@ -47,3 +47,8 @@ def _plain(table: pa.Table) -> pa.Table:
         return pa.float64() if pa.types.is_decimal(kind) or pa.types.is_null(kind) else kind
 
     return table.cast(pa.schema([(field.name, plain(field.type)) for field in table.schema]))
+
+
+def categorical_columns(path: Path) -> list[str]:
+    """The columns that were stored as categoricals."""
+    return [field.name for field in pq.read_schema(path) if pa.types.is_dictionary(field.type)]
