@@ -40,6 +40,10 @@ class Candidates:
         """The parent that each cell belongs to."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    @cached_property
+    def classes(self) -> int:
+        return len(self.statistics.count)
+
     @property
     def slopes(self) -> int:
         return int(isinstance(self.parents[0], Continuous))
@@ -64,10 +68,14 @@ class Candidates:
         scatter = np.add.reduceat(squares, self.starts, axis=1)
         return Moments(count, mean[..., None], scatter[..., None, None])
 
+    @cached_property
+    def parameters(self) -> Array:
+        """The family's free parameters."""
+        return self.classes * (self.sizes * Family(self.child).free_parameters + self.slopes)
+
     @property
     def added_parameters(self) -> Array:
-        each = Family(self.child).free_parameters
-        return len(self.statistics.count) * ((self.sizes - 1) * each + self.slopes)
+        return self.parameters - self.classes * Family(self.child).free_parameters
 
     def rise(self) -> Array:
         """What each parent adds to the log-likelihood: the rows times ``I(child; parent | C)``."""
@@ -85,7 +93,7 @@ class Candidates:
         alone: Any
         joined: Any
         if isinstance(self.child, Discrete):
-            cells = len(self.statistics.count) * len(self.child)
+            cells = self.classes * len(self.child)
             alone = Dirichlet(pseudo_count(prior, cells))
             joined = [Dirichlet(pseudo_count(prior, cells * self.sizes[self.owners, None]))]
         else:

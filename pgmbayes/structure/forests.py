@@ -21,15 +21,17 @@ def learn_forest(pairs: Pairs, search: Search, prior: Prior) -> Parents:
     variables = pairs.attributes.all
     gains = pair_gains(pairs, search.score, prior)
     _warn_of_functions(gains, variables)
-    usable = search.permitted(variables)
+    usable, scant = search.permitted(variables), gains.scant | gains.scant.T
     if search.method != "tan":
-        usable &= gains.gain > 0
-    weights = gains.gain if search.method == "abn" else gains.cmi
+        usable &= (gains.gain > 0) & ~scant
+    weights = np.where(scant, 0, gains.gain if search.method == "abn" else gains.cmi)
     if search.method == "tan":  # every arc is worth more than all the information, so it spans
         weights = weights + weights.max(axis=0, initial=0).sum() + 1
     discrete = np.array([isinstance(variable, Discrete) for variable in variables], bool)
     if _direction_is_free(search, variables, discrete):
-        order = sorted(range(len(variables)), key=lambda i: variables[i].name != search.root)
+        # A child uses only the rows that its parent has, so the fullest columns are the roots.
+        keys = [(v.name != search.root, -n) for v, n in zip(variables, gains.observed, strict=True)]
+        order = sorted(range(len(variables)), key=keys.__getitem__)
         forest = _by_kruskal(without_noise(weights) * usable, discrete, order)
     else:
         weights = np.where(usable, without_noise(weights), -np.inf)

@@ -13,7 +13,7 @@ from pgmbayes.data.pairs import Pairs
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.data.statistics import Statistics, ratio
 from pgmbayes.structure.candidates import Candidates, candidates
-from pgmbayes.structure.scores import gain, penalty, rise
+from pgmbayes.structure.scores import gain, penalty, rise, too_scant
 from pgmbayes.structure.search import Search, arc_matrix
 
 
@@ -26,6 +26,10 @@ class Gains:
     gain: Array
     determines: Array
     """Where the child is a function of the parent."""
+    scant: Array
+    """Where empty cells leave the pair too few rows."""
+    observed: Array
+    """The rows of each attribute."""
 
     @property
     def cmi(self) -> Array:
@@ -35,7 +39,7 @@ class Gains:
 def pair_gains(pairs: Pairs, score: str, prior: Prior) -> Gains:
     """Each arc against the child with the class alone, on the rows that have both attributes."""
     places = {variable.name: place for place, variable in enumerate(pairs.attributes.all)}
-    matrices = np.zeros((4, len(places), len(places)))
+    matrices = np.zeros((5, len(places), len(places)))
     runs: dict[int, list[int]] = {}
     for group in candidates(pairs):
         if group.slopes not in runs:
@@ -45,10 +49,13 @@ def pair_gains(pairs: Pairs, score: str, prior: Prior) -> Gains:
             net = _log_bayes_factors(pairs, group, prior)
         else:
             net = added - penalty(score, group.added_parameters, group.rows)
-        results = (group.rows, added, net, group.determine_child())
+        results = (group.rows, added, net, group.determine_child(), group.parameters)
         matrices[:, runs[group.slopes], places[group.child.name]] = results
+    observed = matrices[0].diagonal().copy()
     matrices[:, np.eye(len(places), dtype=bool)] = 0
-    return Gains(matrices[0], matrices[1], matrices[2], matrices[3] > 0)
+    rows, added, net, determines, parameters = matrices
+    scant = too_scant(rows, np.maximum.outer(observed, observed), parameters)
+    return Gains(rows, added, net, determines > 0, scant, observed)
 
 
 def _log_bayes_factors(pairs: Pairs, group: Candidates, prior: Prior) -> Array:

@@ -13,7 +13,13 @@ from pgmbayes.data.family import MAX_CELLS, Family
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import EMPTY, Array, Discrete, Label
 from pgmbayes.data.statistics import Moments, Statistics, summarise
-from pgmbayes.structure.scores import categorical_log_likelihood, gain, penalised_gain, penalty
+from pgmbayes.structure.scores import (
+    categorical_log_likelihood,
+    gain,
+    penalised_gain,
+    penalty,
+    too_scant,
+)
 
 ParentSet = tuple[int, ...]
 
@@ -57,10 +63,14 @@ class LocalScores:
     def _scored(self, child: int, parents: ParentSet) -> float:
         variables = self.rows.schema.variables
         family = Family(variables[child], tuple(variables[parent] for parent in parents))
-        if math.prod(family.shape) > MAX_CELLS // 10:
-            return -np.inf
         alone, smaller = Family(family.node), family.baseline(self.target)
+        no_gain = float(alone.free_parameters - family.free_parameters)
+        if math.prod(family.shape) > MAX_CELLS // 10:
+            return no_gain
         statistics = self._statistics(family)
+        fullest = max(self._observed[place] for place in (child, *parents))
+        if too_scant(statistics.rows, fullest, family.free_parameters):
+            return no_gain
         if self.score == "bayes":
             return gain("bayes", self.prior, self.target, statistics, family, alone)
         own = penalised_gain(self.score, statistics, family, smaller)
@@ -77,6 +87,10 @@ class LocalScores:
             return summarise(self.rows, family)
         joint, kept = self._joint(family.discrete), [places[name] for name in members]
         return Moments(joint.count, joint.mean[..., kept], joint.scatter[..., kept, :][..., kept])
+
+    @cached_property
+    def _observed(self) -> list[float]:
+        return [self.rows.frequencies @ self.rows.observed(name) for name in self.rows.schema]
 
     @cached_property
     def _complete_numbers(self) -> dict[Label, int]:

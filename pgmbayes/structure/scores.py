@@ -23,6 +23,15 @@ def penalty(score: str, parameters: Any, rows: Any) -> Any:
     return parameters if score == "aic" else parameters * np.log(np.maximum(rows, 1)) / 2
 
 
+def too_scant(rows: Any, fullest: Any, parameters: Any) -> Any:
+    """Whether empty cells leave a family too few rows to be trusted with an arc.
+
+    That is under half the rows of its fullest member, and under ten for each free parameter. On
+    so few, noise wins arcs, and the child would be learned from them alone.
+    """
+    return (2 * rows < fullest) & (rows < 10 * parameters)
+
+
 def categorical_log_likelihood(table: Array) -> Array:
     """``sum n ln(n / N)`` over the last axis."""
     rows = table.sum(axis=-1)

@@ -257,3 +257,21 @@ def test_edmonds_agrees_with_networkx(seed, size):
 def test_impossible_requests_are_refused(options, message):
     with pytest.raises(pb.PgmBayesError, match=message):
         pb.learn(generated(0, (2, 3, 0)), "c", **options)
+
+
+@pytest.mark.parametrize("method", ["abn", "hill-climb"])
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_in_a_handful_of_rows_wins_no_arc(method, seed):
+    rng = np.random.default_rng(seed)
+    c = rng.integers(2, size=1000)
+    frame = pd.DataFrame(rng.normal(size=(1000, 8)) + c[:, None]).assign(c=c)
+    frame["sparse"] = pd.Series(rng.normal(size=10))
+    assert not any(
+        "sparse" in arc for arc in between_attributes(pb.learn(frame, "c", method=method))
+    )
+
+
+def test_an_arc_points_from_the_fuller_column():
+    frame = generated(0, (0,), rows=2000)
+    frame.insert(1, "lab", frame["x0"][:200] + np.random.default_rng(0).normal(size=200) / 3)
+    assert between_attributes(pb.learn(frame, "c")) == {("x0", "lab")}
