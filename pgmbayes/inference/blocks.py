@@ -81,12 +81,7 @@ def log_integral(pivot: Equation, name: Label) -> Array:
 
 def rotate(first: Equation, second: Equation, name: Label) -> tuple[Equation, Equation]:
     """Two equations with the same product as these two, of which the second lacks ``name``."""
-    a, b = first.terms[name], second.terms[name]
-    length = np.sqrt(a * a + b * b)
-    # Where neither depends on the node there is nothing to rotate.
-    idle = length == 0
-    divisor = length + idle
-    cos, sin = (a + idle) / divisor, b / divisor
+    length, cos, sin = _angle(first.terms[name], second.terms[name])
     kept, rest = {name: length}, {}
     for other in {**first.terms, **second.terms}:
         if other != name:
@@ -96,3 +91,24 @@ def rotate(first: Equation, second: Equation, name: Label) -> tuple[Equation, Eq
         Equation(kept, cos * first.constant + sin * second.constant, first.log_scale),
         Equation(rest, cos * second.constant - sin * first.constant, second.log_scale),
     )
+
+
+def integral(first: Equation, second: Equation, name: Label) -> Equation:
+    """The integral of two equations' product over ``name``, the only node of the second.
+
+    It is the second result of ``rotate`` times the integral of the first, at half the work.
+    """
+    length, cos, sin = _angle(first.terms[name], second.terms[name])
+    terms = {other: sin * -term for other, term in first.terms.items() if other != name}
+    log_scale = log_integral(Equation({name: length}, first.constant, first.log_scale), name)
+    constant = cos * second.constant - sin * first.constant
+    return Equation(terms, constant, log_scale + second.log_scale)
+
+
+def _angle(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The length of ``(a, b)``, and the cosine and sine of its angle, which is 0 at length 0."""
+    length = np.sqrt(a * a + b * b)
+    if length.min(initial=1.0) > 0:
+        return length, a / length, b / length
+    idle = length == 0
+    return length, (a + idle) / (length + idle), b / (length + idle)

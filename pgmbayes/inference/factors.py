@@ -35,10 +35,12 @@ def factor_of(piece: Piece, parameters: Parameters, evidence: Evidence) -> Facto
     name, values = piece.members[0], evidence.values
     if not piece.continuous:
         return Factor(piece.scope, probabilities(name, parameters, values, piece.scope))
-    if piece.hidden:
-        logs = parameters.settled(block_of(piece, parameters, values).log_density)
-    else:
-        logs = log_density(name, parameters, values, piece.scope)
+    # A value so far out that its square overflows has density 0, which the callers report.
+    with np.errstate(over="ignore", invalid="ignore"):
+        if piece.hidden:
+            logs = parameters.settled(block_of(piece, parameters, values).log_density)
+        else:
+            logs = log_density(name, parameters, values, piece.scope)
     return Factor(piece.scope, logs, in_logs=True)
 
 
@@ -56,9 +58,7 @@ def log_density(
     """The same in logs, for a continuous node that is observed with its continuous parents."""
     parents = known_parents(name, parameters, values)
     pick = picker(name, parameters, values, scope)
-    # A value so far out that its square overflows has density 0, which the callers report.
-    with np.errstate(over="ignore", invalid="ignore"):
-        return parameters.log_density(name, pick, parents, _column(values[name]))
+    return parameters.log_density(name, pick, parents, _column(values[name]))
 
 
 def known_parents(name: Label, parameters: Parameters, values: Mapping[Label, Any]) -> list[Array]:

@@ -4,7 +4,8 @@ Apart from one ``hub``, such as the class of an ABN, every node has at most one 
 costs one look-up per node, and messages pass only where its cells are empty, from the leaves up.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.inference.forest_regressions import RegressionPass
 from pgmbayes.inference.forest_tables import TablePass
-from pgmbayes.inference.gaps import gaps_in
+from pgmbayes.inference.gaps import Gaps, gaps_in
 from pgmbayes.inference.graph import Graph
 from pgmbayes.inference.parameters import Parameters
 
@@ -36,8 +37,9 @@ def log_joint(parameters: Parameters, rows: Rows, hub: Label) -> Array:
         if name != hub
     }
     total = np.empty((graph.sizes[hub], len(rows), parameters.width))
-    for some in _chunks(parameters, rows, hub):
-        gaps, start = gaps_in(rows.take(some), hub, parent_of), 0
+    step = max(1, CACHED_CELLS // graph.sizes[hub])
+    for some, gaps in _chunks(parameters, rows, hub, parent_of, range(0, len(rows), step)):
+        start = 0
         for part in parameters.parts(max(1, CACHED_CELLS // total[:, some, 0].size)):
             # No discrete node has a continuous parent, so the continuous ones can all go first.
             tables = TablePass(part, gaps)
@@ -47,19 +49,18 @@ def log_joint(parameters: Parameters, rows: Rows, hub: Label) -> Array:
     return total
 
 
-def _chunks(parameters: Parameters, rows: Rows, hub: Label) -> Iterator[slice]:
-    """Runs of rows of about equal cost. A row costs more where a predictive averages draws."""
-    graph = parameters.graph
-    step = max(1, CACHED_CELLS // graph.sizes[hub])
-    costs = np.ones(len(rows) if graph.schema.continuous else 0, int)
-    for node in graph.schema.continuous:
-        depth = parameters.depth(node.name) // parameters.width
-        if not parameters.closed_form(node.name):
-            np.maximum(costs, depth, out=costs)
-        elif graph.dag.succ[node.name] and depth >= 8:
-            np.maximum(costs, np.isnan(rows.columns[node.name]) * (depth // 4), out=costs)
-    if costs.max(initial=1) == 1:
-        starts = list(range(0, len(rows), step))
-    else:
-        starts = np.flatnonzero(np.diff(np.cumsum(costs) // step, prepend=-1)).tolist()
-    return map(slice, starts, [*starts[1:], len(rows)])
+def _chunks(
+    parameters: Parameters, rows: Rows, hub: Label, parent_of: Mapping[Label, Label], starts: range
+) -> Iterator[tuple[slice, Gaps]]:
+    """Runs of rows, split further where a predictive averages a hidden node over many draws."""
+    sizes = parameters.graph.sizes
+    for start in starts:
+        stop = min(start + starts.step, starts.stop)
+        gaps = gaps_in(rows.take(slice(start, stop)), hub, parent_of)
+        held = (len(at) * parameters.depth(n) for n, at in gaps.hidden.items() if n not in sizes)
+        pieces = sizes[hub] * max(held, default=0) // (parameters.width * CACHED_CELLS)
+        if pieces > 1 and starts.step > 1:
+            shorter = range(start, stop, math.ceil((stop - start) / pieces))
+            yield from _chunks(parameters, rows, hub, parent_of, shorter)
+        else:
+            yield slice(start, stop), gaps

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pgmbayes.data.schema import Array, Label
-from pgmbayes.inference.blocks import Equation, log_integral, rotate
+from pgmbayes.inference.blocks import Equation, integral, rotate
 from pgmbayes.inference.factors import equation_of, log_density
 from pgmbayes.inference.forest_tables import TablePass
 from pgmbayes.inference.gaps import Gaps
@@ -25,7 +25,9 @@ class RegressionPass:
         self.total = np.zeros((self.sizes[gaps.hub], len(tables.total), parameters.width))
         self.messages: dict[Label, Array] = {}
 
+    @np.errstate(over="ignore", invalid="ignore")
     def run(self) -> Array:
+        """A value so far out that its square overflows has density 0, which the callers report."""
         gaps = self.gaps
         for name, parent in gaps.parent_of.items():
             if name in self.sizes:
@@ -85,10 +87,7 @@ class RegressionPass:
     ) -> Equation:
         """A node's CPD or, if it has a message, the integral of their product over the node."""
         own = equation_of(name, self.parameters, values, scope)
-        if message is None:
-            return own
-        pivot, rest = rotate(own, _equation(name, message), name)
-        return Equation(rest.terms, rest.constant, rest.log_scale + log_integral(pivot, name))
+        return own if message is None else integral(own, _equation(name, message), name)
 
 
 def _equation(name: Label, message: Array) -> Equation:

@@ -6,7 +6,7 @@ loops run along them and not along a variable's two or three states.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +38,8 @@ class Parameters:
     drawn: Callable[[Label], Any]
     size: int = 1
     floor: float = 0.0
+    exact: Callable[[Label], Any] = field(default={}.get, kw_only=True)
+    """A node's closed-form posterior, where a predictive has one; else None."""
     _kept: dict[Label, Any] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -58,10 +60,6 @@ class Parameters:
     def depth(self, node: Label) -> int:
         """The length of the draws axis of ``regression(node)``."""
         return self.size
-
-    def closed_form(self, node: Label) -> bool:
-        """Whether ``log_density`` needs no more draws than a result has."""
-        return True
 
     def table(self, node: Label) -> Array:
         """A discrete node's probabilities, ``(*configurations, states, draws)``."""
@@ -98,8 +96,9 @@ class Parameters:
         if step >= self.width:
             yield self
             return
+        drawn = cache(self.drawn)
         for start in range(0, self.size, step):
-            some = partial(indexed, self.drawn, slice(start, start + step))
+            some = partial(indexed, drawn, slice(start, start + step))
             yield Parameters(self.graph, some, min(step, self.size - start), self.floor)
 
 

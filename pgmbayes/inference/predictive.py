@@ -1,24 +1,21 @@
 """The posterior predictive of independent CPDs: every factor averaged over its parameters."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import networkx as nx
 import numpy as np
-from scipy.special import gammainccinv, ndtr, ndtri, poch
+from scipy.special import poch
 
 from pgmbayes.cpds.gaussian import LinearGaussian
 from pgmbayes.cpds.normal_inverse_gamma import NormalInverseGamma
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.inference.logs import log_sum
+from pgmbayes.inference.mean_density import log_mean_density
 from pgmbayes.inference.parameters import Parameters, Pick, linear
-
-MOST_POINTS = 4096
-ROWS_TIMES_POINTS = 32_768
-"""Stratified points err by about ``1 / (rows * sqrt(points))``, so more rows need fewer."""
+from pgmbayes.inference.strata import normal_scores, points_for, stratified
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +27,12 @@ class Predictive(Parameters):
     stratified points of the closed-form posteriors, so that no answer depends on a seed.
     """
 
-    exact: Callable[[Label], Any] = field(kw_only=True)
-
     @property
     def width(self) -> int:
         return 1
 
     def depth(self, node: Label) -> int:
         return self._strata.get(node, self.size)
-
-    def closed_form(self, node: Label) -> bool:
-        return self.exact(node) is not None
 
     def _table(self, node: Label) -> Array:
         exact = self.exact(node)
@@ -51,13 +43,12 @@ class Predictive(Parameters):
     def _regression(self, node: Label) -> LinearGaussian:
         if node not in self._strata:
             return self.drawn(node)
-        rng = np.random.default_rng(self.graph.rank[node])
-        return stratified(self.exact(node), self.depth(node), rng)
+        return stratified(self.exact(node), self._scores[node])
 
     def log_density(self, node: Label, pick: Pick, parents: Sequence[Array], value: Array) -> Array:
         exact = self.exact(node)
         if exact is None:
-            return super().log_density(node, pick, parents, value)
+            return log_mean_density(*self.regression(node), pick, parents, value)
         alpha = exact.alpha[..., None]
         location, spread = student(exact, pick, parents)
         logs = value - location
@@ -72,17 +63,32 @@ class Predictive(Parameters):
         return log_sum(logs, -1)[..., None] - math.log(logs.shape[-1])
 
     @cached_property
+    def _touching(self) -> nx.Graph:
+        """The continuous nodes, joined where one is the other's parent."""
+        graph, touching = self.graph, nx.Graph()
+        touching.add_nodes_from(name for name in graph.rank if name not in graph.sizes)
+        touching.add_edges_from(graph.dag.out_edges(list(touching)))
+        return touching
+
+    @cached_property
     def _strata(self) -> Mapping[Label, int]:
         """The number of points of each node. Nodes that can share a block have equally many."""
-        continuous = self.graph.dag.subgraph(v.name for v in self.graph.schema.continuous)
         strata: dict[Label, int] = {}
-        for nodes in nx.weakly_connected_components(continuous):
+        for nodes in nx.connected_components(self._touching):
             posteriors = [self.exact(node) for node in nodes]
             if None not in posteriors:
-                rows = 2 * min(float(posterior.alpha.min()) for posterior in posteriors)
-                points = min(ROWS_TIMES_POINTS / rows, MOST_POINTS)
-                strata |= dict.fromkeys(nodes, 4 * math.ceil(points / 4))
+                strata |= dict.fromkeys(nodes, points_for(posteriors))
         return strata
+
+    @cached_property
+    def _scores(self) -> Mapping[Label, Array]:
+        scores: dict[Label, Array] = {}
+        for nodes in nx.connected_components(self._touching):
+            names = sorted(nodes, key=self.graph.rank.__getitem__)
+            if names[0] in self._strata:
+                widths = {name: self.graph.families[name].shape[-1] for name in names}
+                scores |= normal_scores(self._touching, widths, self._strata[names[0]] // 4)
+        return scores
 
 
 def student(exact: NormalInverseGamma, pick: Pick, parents: Sequence[Array]) -> tuple[Array, Array]:
@@ -94,23 +100,3 @@ def student(exact: NormalInverseGamma, pick: Pick, parents: Sequence[Array]) -> 
     for row in range(len(root)):
         spread = spread + linear(root[row, : row + 1], pick, parents[:row]) ** 2
     return linear(np.moveaxis(exact.mean, -1, 0)[..., None], pick, parents), spread
-
-
-def stratified(exact: NormalInverseGamma, points: int, rng: np.random.Generator) -> LinearGaussian:
-    """Regressions on a Latin hypercube of normal scores with unit variance.
-
-    Each point comes with its three mirror images in the variance and in the coefficients, so that
-    the coefficients' mean is exact.
-    """
-    count = points // 4
-    sizes = ndtri(0.5 + (np.arange(count) + 0.5) / (2 * count))
-    sizes /= np.sqrt(np.mean(sizes**2))
-    scores = rng.permuted(np.tile(sizes, (1 + exact.mean.shape[-1], 1)), axis=1)
-    scores = np.tile(scores * rng.choice([-1.0, 1.0], scores.shape), 4)
-    scores[0] *= np.repeat([1, 1, -1, -1], count)
-    scores[1:] *= np.repeat([1, -1, 1, -1], count)
-    shares = ndtr(scores[0]).reshape(-1, *[1] * exact.alpha.ndim)
-    variance = exact.beta / gammainccinv(exact.alpha, shares)
-    root = np.linalg.inv(np.linalg.cholesky(exact.kappa)).mT
-    noise = np.moveaxis(root @ scores[1:], -1, 0)
-    return LinearGaussian(exact.mean + np.sqrt(variance)[..., None] * noise, variance)

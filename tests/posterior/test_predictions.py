@@ -7,6 +7,7 @@ import pytest
 
 import pgmbayes as pb
 from pgmbayes.data.coding import code_table
+from pgmbayes.inference import forest
 from pgmbayes.posterior import predictions
 from tests.inference.drawn import DrawsOnly, network_of
 from tests.inference.oracle import random_network
@@ -116,11 +117,21 @@ def test_dependent_draws_report_their_effective_size(posterior, penguins):
         assert weighted.predict_proba({"bill_length_mm": [40.0, 90.0]}).attrs["ess"] < 100
 
 
-def test_an_absurd_number_is_refused_and_gives_no_nan(posterior):
-    with pytest.raises(pb.ImpossibleEvidence, match="Row 2 "):
-        posterior.predict_proba({"bill_length_mm": [40.0, 1e200]})
-    with pytest.raises(pb.ImpossibleEvidence, match="bill_length_mm = 1e"):
-        posterior.query("species", {"bill_length_mm": 1e200})
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("column", ["bill_length_mm", "flipper_length_mm"])
+def test_an_absurd_number_is_refused_and_gives_no_nan(posterior, column):
+    for asked in (posterior, DrawsOnly(posterior)):
+        with pytest.raises(pb.ImpossibleEvidence, match="Row 2 "):
+            asked.predict_proba({column: [40.0, 1e200]})
+        with pytest.raises(pb.ImpossibleEvidence, match=f"{column} = 1e"):
+            asked.query("species", {column: 1e200})
+
+
+def test_rows_split_for_their_empty_parents_keep_their_answers(monkeypatch, posterior, penguins):
+    rows = penguins[:40].assign(body_mass_g=penguins["body_mass_g"].where(penguins.index < 20))
+    expected = posterior.predict_proba(rows)
+    monkeypatch.setattr(forest, "CACHED_CELLS", 2000)
+    pd.testing.assert_frame_equal(posterior.predict_proba(rows), expected, rtol=1e-10)
 
 
 def test_a_model_without_a_target_cannot_predict(penguins):
