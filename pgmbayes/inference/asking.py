@@ -11,6 +11,7 @@ import numpy as np
 from pgmbayes.data.schema import Array, Continuous, Label, Schema
 from pgmbayes.errors import DataError, PgmBayesError, TooLarge, listing, require_share
 from pgmbayes.inference.answer import Answer, Context
+from pgmbayes.inference.budget import require_room
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.graph import Graph
 from pgmbayes.inference.intervals import effective_size, warn_if_few
@@ -82,7 +83,12 @@ def marginals(source: Source, evidence: Evidence, prob: float = 0.94) -> dict[La
     """An answer about each unobserved variable, in column order."""
     names = [name for name in source.graph.families if name not in evidence.values]
     whole = _Inquiry(source, evidence, tuple([(name,) for name in names]), TREE, prob)
-    answers = (answer for inquiry in _affordable(whole) for answer in inquiry.answers())
+    if names and whole.work == math.inf:
+        # The last node tends to have the most ancestors. If it alone is too large, say so at once.
+        last = max(names, key=source.graph.rank.__getitem__)
+        replace(whole, groups=((last,),)).require_room()
+    inquiries = list(_affordable(whole))
+    answers = (answer for inquiry in inquiries for answer in inquiry.answers())
     return dict(zip(names, answers, strict=True))
 
 
@@ -91,13 +97,14 @@ def _affordable(whole: "_Inquiry") -> Iterator["_Inquiry"]:
 
     For half of the nodes more are barren, and the edges between their parents go with them.
     """
-    work, half = whole.work(), len(whole.groups) // 2
+    work, half = whole.work, len(whole.groups) // 2
     if half and work > WORK_PER_PLAN * len(whole.question.plan.pieces):
         halves = [replace(whole, groups=g) for g in (whole.groups[:half], whole.groups[half:])]
-        if 2 * sum(inquiry.work() for inquiry in halves) <= work:
+        if 2 * sum(inquiry.work for inquiry in halves) <= work:
             for inquiry in halves:
                 yield from _affordable(inquiry)
             return
+    whole.require_room()
     yield whole
 
 
@@ -107,9 +114,11 @@ def is_name(schema: Schema, variable: Any) -> bool:
 
 
 def names_in(schema: Schema, variables: Any) -> tuple[Label, ...]:
-    """One variable or several, each of them known and named once."""
+    """One variable or several, each of them known and named once. A set is in column order."""
     listed = [variables] if is_name(schema, variables) else variables
     names = tuple(schema[name].name for name in listed)
+    if isinstance(listed, set | frozenset):
+        return tuple(sorted(names, key=schema.positions.__getitem__))
     if len(set(names)) < len(names):
         raise DataError(f"The variables are {listing(names)}. Name each of them once.")
     return names
@@ -162,6 +171,10 @@ class _Inquiry:
             for place, group in enumerate(self.groups)
         ]
 
+    def require_room(self) -> None:
+        self.question.plan.cells(self.source.main)
+
+    @cached_property
     def work(self) -> float:
         try:
             return self.question.plan.tree.work
@@ -196,6 +209,8 @@ class _Inquiry:
         group, known = self.groups[place], self.evidence.values
         if len(group) == table.ndim - 1:
             return table
-        full = np.zeros((*(self.source.graph.sizes[name] for name in group), table.shape[-1]))
+        shape = (*(self.source.graph.sizes[name] for name in group), table.shape[-1])
+        require_room(math.prod(shape), "The answer is a table over", group)
+        full = np.zeros(shape)
         full[tuple(known.get(name, slice(None)) for name in group)] = table
         return full

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Schema, Variable, is_empty
 from pgmbayes.errors import DataError, listing
@@ -69,6 +70,8 @@ def code_evidence(schema: Schema, given: Any = None, soft: Any = None, do: Any =
 def _items(argument: str, mapping: Any) -> list[tuple[Label, Any]]:
     if mapping is None:
         return []
+    if isinstance(mapping, pd.DataFrame):
+        raise DataError(f"{argument} takes one row, as a dict or a Series such as table.iloc[0].")
     if not hasattr(mapping, "items"):
         raise DataError(f"{argument} takes a dict by variable, not {mapping!r}.")
     return list(mapping.items())
@@ -94,7 +97,7 @@ def _likelihood(variable: Variable, by_state: Any) -> Array:
             "Give one for every state; 0 rules a state out."
         )
     for weight in coded.values():
-        if not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
+        if not isinstance(weight, Real | np.bool_) or not 0 <= float(weight) < np.inf:
             raise DataError(
                 f"Soft evidence on {name!r} takes finite likelihoods of 0 or more, not {weight!r}."
             )

@@ -78,6 +78,9 @@ class JunctionTree(Displayed):
     _parameters: Parameters
     _evidence: Evidence
 
+    def __post_init__(self) -> None:
+        self._plan.cells(self._parameters)  # What is too large is refused here, and not later.
+
     @cached_property
     def _plan(self) -> Plan:
         graph, known = self._parameters.graph, self._evidence.values

@@ -137,9 +137,7 @@ class Network(Displayed):
 
     def junction_tree(self, given: Any = None, *, soft: Any = None, do: Any = None) -> JunctionTree:
         """The tree that ``marginals`` calibrates, to be inspected."""
-        tree = JunctionTree(self.source.main, code_evidence(self.schema, given, soft, do))
-        _ = tree.cliques  # Planning now refuses a tree that is too large here, and not later.
-        return tree
+        return JunctionTree(self.source.main, code_evidence(self.schema, given, soft, do))
 
     def d_separated(self, x: Any, y: Any, given: Any = ()) -> bool:
         """Whether ``given`` blocks every path between ``x`` and ``y``; each may be a list."""

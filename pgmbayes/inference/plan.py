@@ -118,7 +118,9 @@ def working_cells(piece: Piece, parameters: Parameters) -> int:
     """The numbers that a continuous piece holds for one row and one of the results' draws."""
     name = piece.members[0]
     cells = math.prod(parameters.graph.sizes[axis] for axis in piece.scope)
-    cells *= 4 * len(piece.members) * parameters.depth(name) // parameters.width
+    cells *= 4 * len(piece.members)
+    if piece.hidden and not (len(piece.members) == 1 and parameters.exact(name)):
+        cells *= parameters.depth(name) // parameters.width
     require_room(cells, f"Continuous {name!r} and its neighbours depend on", piece.scope)
     return cells
 

@@ -2,14 +2,15 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import ImpossibleEvidence
+from pgmbayes.inference.blocks import Block
 from pgmbayes.inference.budget import chunk, require_room
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors import block_of, factor_of, known_parents, picker
@@ -81,24 +82,33 @@ class Question:
     def _solve_part(self, parameters: Parameters) -> list[Array]:
         log_total, tables = self.plan.run(parameters, self.evidence)
         results = [log_total[0]] + [table[..., 0, :] for table in tables]
+        # Neighbours often share a block, and keeping only the last one bounds the memory.
+        integrated = lru_cache(1)(lambda piece: block_of(piece, parameters, self.evidence.values))
         for place, group in enumerate(self.groups if self.blocks else ()):
             if group[-1] in self.blocks:
-                scope = self.plan.wanted[place]
-                results[1 + place] = self._mixture(group[-1], scope, tables[place], parameters)
+                results[1 + place] = self._mixture(place, tables[place], parameters, integrated)
         return results
 
-    def _mixture(self, name: Label, scope: Scope, weights: Array, parameters: Parameters) -> Array:
-        """A component per configuration of ``scope`` and, in a predictive, per draw."""
+    @np.errstate(over="ignore", invalid="ignore")
+    def _mixture(
+        self,
+        place: int,
+        weights: Array,
+        parameters: Parameters,
+        integrated: Callable[[Piece], Block],
+    ) -> Array:
+        """A component per configuration of a group's scope and, in a predictive, per draw."""
+        name, scope = self.groups[place][-1], self.plan.wanted[place]
         piece, values = self.blocks[name], self.evidence.values
         averaged = isinstance(parameters, Predictive)
-        exact = parameters.exact(name) if isinstance(parameters, Predictive) else None
+        exact = parameters.exact(name)
         if exact is not None and len(piece.members) == 1:
             pick = picker(name, parameters, values, scope)
             location, spread = student(exact, pick, known_parents(name, parameters, values))
             dof = pick(2 * exact.alpha[..., None])
             variance = spread / dof
         else:
-            block = block_of(piece._replace(scope=scope), parameters, values)
+            block = integrated(piece._replace(scope=scope))
             location, loadings = block.normal({name: 1.0})
             variance = sum((loading**2 for loading in loadings.values()), np.zeros(()))
             dof = np.array(np.inf)
@@ -114,6 +124,7 @@ class Question:
             tables = (piece for piece in rest.pieces if not piece.continuous)
             if all(factor_of(piece, parameters, self.evidence).table.all() for piece in tables):
                 return
+            rest.cells(parameters)  # This refuses a block that is too large.
             if rest.run(parameters, self.evidence)[0].max() > -np.inf:
                 return
         raise impossible(parameters, self.evidence)
