@@ -10,10 +10,9 @@ import pandas as pd
 from pgmbayes.checks.verdict import ADVICE, CheckReport, outline
 from pgmbayes.data.family import Family
 from pgmbayes.data.schema import Discrete, Label, Variable
-from pgmbayes.errors import listing
 from pgmbayes.model.text import type_of
 from pgmbayes.report.blocks import Block, Cell, Paragraph, Table
-from pgmbayes.report.words import counted, number
+from pgmbayes.report.words import counted, number, opening
 
 MOST_STATES = 8
 
@@ -74,11 +73,6 @@ def cpd_table(
 def verdict(report: CheckReport) -> list[Block]:
     """The outcome, that of each check, what was not run and, after a failure, what to do."""
     table, verdicts = report.table, report.verdicts
-    if report.passed:
-        text = f"Check passed: all {counted(len(table), 'comparison')} kept their limits."
-    else:
-        where = f", at {listing(report.failed_nodes, 5)}" if report.failed_nodes else ""
-        text = f"Check failed: {(~table['passed']).sum():,} of {len(table):,} comparisons{where}."
     rows = [
         [
             Cell(name, style="name"),
@@ -89,7 +83,7 @@ def verdict(report: CheckReport) -> list[Block]:
     ]
     advice = [ADVICE[name] for name, outcome in verdicts.items() if outcome == "failed"][:1]
     return [
-        Paragraph(text, "passed" if report.passed else "failed"),
+        Paragraph(opening(report)[0], "passed" if report.passed else "failed"),
         Table([], rows),
         *map(Paragraph, advice),
         *(Paragraph(sentence, "note") for sentence in report.skipped),
@@ -99,7 +93,12 @@ def verdict(report: CheckReport) -> list[Block]:
 def comparisons_table(table: pd.DataFrame, most: int) -> Table:
     """The worst of a check's comparisons."""
     columns = ["quantity", "check", "test", "sampled", "exact", "score", "limit", "passed"]
-    return frame_table(table[columns], most, 3, "The worst come first.")
+    note = "The worst come first."
+    if (table["check"] == "convergence").all():
+        del columns[3:5]
+    elif table["test"].head(most).isin(["location", "spread"]).any():
+        note += " A location is shown as the median, and a spread as the interquartile range."
+    return frame_table(table[columns], most, 3, note)
 
 
 def _cell(value: object) -> Cell:

@@ -27,7 +27,15 @@ from pgmbayes.report.tables import (
     variables_table,
     verdict,
 )
-from pgmbayes.report.words import free_parameters, likeliest, number, percent, share, state_name
+from pgmbayes.report.words import (
+    free_parameters,
+    likeliest,
+    number,
+    opening,
+    percent,
+    share,
+    state_name,
+)
 
 MOST_ROWS, MOST_NODES, MOST_PARAMETERS = 20, 12, 60
 
@@ -61,14 +69,14 @@ def _model(model: Model) -> list[Block]:
 @_blocks.register
 def _network(network: Network) -> list[Block]:
     return [
-        Paragraph(_opening(network, 1)[0], "title"),
+        Paragraph(opening(network)[0], "title"),
         variables_table(network.families, MOST_ROWS),
     ]
 
 
 @_blocks.register
 def _posterior(posterior: Posterior) -> list[Block]:
-    title, run = _opening(posterior, 2)
+    title, run = opening(posterior)
     nodes = list(islice(posterior.schema, MOST_NODES))
     more = first_of(len(nodes), len(posterior.schema), "variable")
     return [
@@ -108,13 +116,11 @@ def _answer(answer: Answer) -> list[Block]:
 
 @_blocks.register
 def _cpd(cpd: CPD) -> list[Block]:
-    table, discrete = (
-        cpd.table.iloc[: 2 * MOST_ROWS, :MOST_COLUMNS],
-        isinstance(cpd.family.node, Discrete),
-    )
+    table = cpd.table.iloc[: 2 * MOST_ROWS, :MOST_COLUMNS]
+    discrete = isinstance(cpd.family.node, Discrete)
     unseen = set(cpd.unseen)
     cells = [
-        [Cell(number(value), shade=value if discrete else None) for value in row]
+        [Cell(share(x, 4), shade=x) if discrete else Cell(number(x)) for x in row]
         + [Cell("unseen" * (label in unseen), style="words")] * bool(unseen)
         for label, row in zip(table.index, np.asarray(table), strict=True)
     ]
@@ -137,7 +143,7 @@ def _junction_tree(tree: JunctionTree) -> list[Block]:
         )
     columns = ["clique", "separator", "next clique toward the root", "cells"]
     table = Table(columns, rows, first_of(MOST_ROWS, len(tree.cliques), "clique"))
-    return [Paragraph(_opening(tree, 1)[0], "title"), table]
+    return [Paragraph(opening(tree)[0], "title"), table]
 
 
 @_blocks.register
@@ -151,7 +157,7 @@ def _predictive_check(check: PredictiveCheck) -> list[Block]:
     table = check.table[["observed", "lower", "upper", "p_value"]].reset_index()
     note = "lower and upper hold 94% of the simulated tables. The most extreme come first."
     return [
-        Paragraph(_opening(check, 1)[0], "passed" if check.passed else "failed"),
+        Paragraph(opening(check)[0], "passed" if check.passed else "failed"),
         *map(Paragraph, check.findings),
         frame_table(table, 6, 1, note),
     ]
@@ -159,15 +165,10 @@ def _predictive_check(check: PredictiveCheck) -> list[Block]:
 
 @_blocks.register
 def _calibration(calibration: Calibration) -> list[Block]:
-    outcome, coverage = _opening(calibration, 2)
+    outcome, coverage = opening(calibration)
     table = calibration.table.rename_axis("quantity").reset_index()
     return [
         Paragraph(outcome, "passed" if calibration.passed else "failed"),
         Paragraph(coverage),
         frame_table(table, 6, 1, "The worst come first."),
     ]
-
-
-def _opening(result: object, lines: int) -> list[str]:
-    """The first lines of a result's text, so that both views say the same."""
-    return repr(result).split("\n")[:lines]

@@ -49,6 +49,11 @@ def free_parameters(families: Mapping[Label, Family]) -> str:
     return counted(sum(family.free_parameters for family in families.values()), "free parameter")
 
 
+def opening(result: object) -> list[str]:
+    """The first two lines of a result's text, so that its HTML says the same."""
+    return repr(result).split("\n")[:2]
+
+
 def state_name(state: object) -> str:
     """One state, or the states of a joint."""
     return ", ".join(map(str, state)) if isinstance(state, tuple) else str(state)

@@ -37,7 +37,7 @@ def test_in_a_browser_markup_stays_text_and_everything_fits(odd, tmp_path):
 
 def test_a_check_made_already_is_the_one_reported(sampled, failed, tmp_path):
     page = written(sampled, tmp_path, check=failed)
-    assert re.search(r"Verdict\s+Check failed: \d+ of \d+ comparisons, at 'island'", page.text)
+    assert re.search(r"Verdict\s+Check FAILED: \d+ of \d+ comparisons, at 'island'", page.text)
 
 
 def test_a_loaded_closed_form_with_bins_and_no_target(penguins, tmp_path):

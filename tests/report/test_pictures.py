@@ -210,6 +210,21 @@ def test_degenerate_columns_can_be_drawn():
         assert len(posterior.plot("parameters")) == 4
 
 
+def test_a_posterior_that_is_a_spike_can_be_drawn(penguins):
+    model = pb.fit(penguins, [("species", "island")], prior=pb.Prior(alpha=1e-5))
+    panels = model.conjugate().plot("parameters", of="island")
+    assert all(np.isfinite(ax.lines[0].get_ydata()).all() for ax in panels)
+
+
+def test_a_large_table_shows_its_first_cells_and_says_so():
+    cells = np.arange(70 * 65)
+    table = pd.DataFrame({"a": [f"a{n}" for n in cells % 70], "b": [f"b{n}" for n in cells // 70]})
+    ax = pb.fit(table, [("a", "b")]).mle().cpd("b").plot()
+    assert "These are the first 60 by 60 cells of 70 by 65." in [
+        text.get_text() for text in ax.texts
+    ]
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [

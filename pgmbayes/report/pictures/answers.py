@@ -41,7 +41,9 @@ def answer(canvas: Canvas, result: Answer) -> Axes:
         ax.barh(rows, table["probability"], 0.62, color=SKY)
     if len(table) < len(whole):
         notes.append(f"These are the {len(table)} most probable of {len(whole):,} states.")
-    ax.set(xlim=(-0.012, 1.012), xlabel="probability")
+    largest = table.max(axis=None)
+    right = 1.0 if largest > 0.3 else 1.3 * largest
+    ax.set(xlim=(-0.012 * right, 1.012 * right), xlabel="probability")
     write_values(ax, texts)
     heading(ax, result.title, " ".join(notes))
     return ax

@@ -100,8 +100,9 @@ def _draw(
     ends += [] if exact is None else list(exact.ppf(TAILS))
     ends += [] if one.draws is None else list(np.quantile(one.draws, TAILS))
     low, high = min(ends), max(ends)
-    spare = 0.04 * (high - low or abs(high) or 1)
-    least, most = (0, 1) if one.label.startswith("P(") else (-np.inf, np.inf)
+    probability = one.label.startswith("P(")
+    spare = max(0.04 * (high - low or abs(high) or 1), 1e-7 * probability)
+    least, most = (0, 1) if probability else (-np.inf, np.inf)
     edges = np.linspace(max(low - spare, least), min(high + spare, most), BINS * STEPS + 1)
     middles, bins, tallest = (edges[1:] + edges[:-1]) / 2, edges[::STEPS], 0.0
     if one.draws is not None:
