@@ -22,7 +22,7 @@ ADVICE = {
     "closed form": "The draws are not from this prior and these rows. Look at the nodes named.",
     "junction tree": "The draws and the junction tree disagree. Distrust queries on these nodes.",
 }
-"""Only the first failed check's is shown, since one fault also upsets the checks after it."""
+"""Only the first failed check's is shown."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +34,7 @@ class CheckReport(Displayed):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per comparison, the worst first.
+        """A row per comparison: failures first, check by check, and the worst first.
 
         ``score`` is held against ``limit``. It is the gap between ``sampled`` and ``exact`` in
         Monte Carlo standard errors or, for convergence, the diagnostic itself.
@@ -48,7 +48,7 @@ class CheckReport(Displayed):
 
     @property
     def failed_nodes(self) -> list[Label]:
-        """The nodes with a failed comparison, the worst first."""
+        """The nodes with a failed comparison, in the order of the table."""
         nodes = self._table["node"][~self._table["passed"]]
         return [node for node in dict.fromkeys(nodes) if node is not None]
 
@@ -67,7 +67,9 @@ class CheckReport(Displayed):
         if self.passed:
             lines = [f"Check passed: all {len(table):,} comparisons kept their limits."]
         else:
-            where = f", at {listing(self.failed_nodes, 5)}" if self.failed_nodes else ""
+            first = table[~table["passed"] & (table["check"] == table["check"][0])]
+            nodes = list(dict.fromkeys(first["node"].dropna()))
+            where = f", at {listing(nodes, 5)}" if nodes else ""
             lines = [
                 f"Check FAILED: {(~table['passed']).sum():,} of {len(table):,} comparisons{where}."
             ]
@@ -101,7 +103,10 @@ def check(sampled: Posterior, against: Posterior | None = None) -> CheckReport:
     ]
     table = pd.concat(parts, ignore_index=True)
     severity = table["severity"].fillna(np.inf)
-    table = table.assign(passed=severity <= 1).iloc[np.argsort(-severity, kind="stable")]
+    passed = severity <= 1
+    # One fault also upsets the checks after the one that finds it, so their failures come later.
+    stage = np.where(passed, len(CHECKS), table["check"].map(CHECKS.index))
+    table = table.assign(passed=passed).iloc[np.lexsort((-severity, stage))]
     skipped = tuple(sentence for one in found for sentence in one.skipped)
     return CheckReport(table[COLUMNS].reset_index(drop=True), skipped)
 
@@ -110,6 +115,8 @@ def outline(name: str, rows: pd.DataFrame) -> str:
     """The rows of one check in a few words."""
     if rows.empty:
         return ""
+    if (rows["test"] == "elimination").all():
+        return f"{len(rows):,} comparisons with variable elimination, none with the draws"
     if name != "convergence":
         return f"{len(rows):,} comparisons, largest |score| {rows['score'].abs().max():.2f}"
     scores = dict(list(rows.groupby("test")["score"]))

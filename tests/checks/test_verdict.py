@@ -43,8 +43,8 @@ def misled(**fields):
 def assert_located(report, node, check="closed form"):
     assert not report.passed
     assert set(report.table.query("check == @check and not passed")["node"]) == {node}
-    assert node in report.failed_nodes
-    assert f"{node!r}" in repr(report).splitlines()[0]
+    assert report.failed_nodes[0] == node
+    assert repr(report).splitlines()[0].endswith(f"at {node!r}.")
 
 
 def test_a_right_sampler_passes_all_three_checks(sampled):
