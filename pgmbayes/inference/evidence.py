@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pgmbayes.data.marks import is_marked
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Schema, Variable, is_empty
 from pgmbayes.errors import DataError, listing
 
@@ -50,10 +51,11 @@ class Evidence:
 
 
 def code_evidence(schema: Schema, given: Any = None, soft: Any = None, do: Any = None) -> Evidence:
-    """The user's evidence in column order. An empty value in ``given`` observes nothing."""
+    """The user's evidence in column order. In ``given``, an empty or marked value is a gap."""
+    cells = ((name, _unmarked(schema, name, value)) for name, value in _items("given", given))
     observed = {
         name: schema[name].code(value)
-        for name, value in _items("given", given)
+        for name, value in cells
         if not _says_nothing(schema[name], value)
     }
     forced = {name: schema[name].code(value) for name, value in _items("do", do)}
@@ -75,6 +77,12 @@ def _items(argument: str, mapping: Any) -> list[tuple[Label, Any]]:
     if not hasattr(mapping, "items"):
         raise DataError(f"{argument} takes a dict by variable, not {mapping!r}.")
     return list(mapping.items())
+
+
+def _unmarked(schema: Schema, name: Label, value: Any) -> Any:
+    """None for one of the user's marks for an empty cell, as in a table."""
+    marks = schema.marks.get(name)
+    return None if marks and is_marked(pd.Series([value]), list(marks))[0] else value
 
 
 def _says_nothing(variable: Variable, value: object) -> bool:

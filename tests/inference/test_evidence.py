@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import pgmbayes as pb
@@ -22,3 +23,12 @@ def test_a_mask_is_soft_evidence(network):
 
 def test_a_set_of_variables_is_in_column_order(network):
     assert network.query({1, 3})["a", "q"] == pytest.approx(0.02)
+
+
+def test_a_mark_for_an_empty_cell_is_read_as_in_a_table():
+    frame = pd.DataFrame({"c": list("aabb") * 5, "x": np.arange(20) / 3, "y": list("pq-qq") * 4})
+    model = pb.learn(frame, "c", empty={"x": [-9], "y": ["-"]}, empty_as_state=["y"])
+    posterior, row = model.conjugate(), {"x": -9, "y": "-"}
+    answer = posterior.query("c", row)
+    assert answer.title == "P(c | y = (empty))"
+    assert answer["a"] == pytest.approx(posterior.predict_proba(row)["a"].item())
