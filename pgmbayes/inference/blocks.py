@@ -70,13 +70,8 @@ def integrate(equations: Sequence[Equation], hidden: Sequence[Label]) -> Block:
             pivot, rest = rotate(pivot, other, name)
             file(rest)
         pivots[name] = pivot
-        total = total + log_integral(pivot, name)
+        total = total + pivot.log_scale + 0.5 * LOG_2PI - np.log(np.abs(pivot.terms[name]))
     return Block(sum((equation.log_value for equation in waiting[-1]), total), pivots)
-
-
-def log_integral(pivot: Equation, name: Label) -> Array:
-    """The log of an equation's integral over one of its nodes."""
-    return pivot.log_scale + 0.5 * LOG_2PI - np.log(np.abs(pivot.terms[name]))
 
 
 def rotate(first: Equation, second: Equation, name: Label) -> tuple[Equation, Equation]:
@@ -100,9 +95,8 @@ def integral(first: Equation, second: Equation, name: Label) -> Equation:
     """
     length, cos, sin = _angle(first.terms[name], second.terms[name])
     terms = {other: sin * -term for other, term in first.terms.items() if other != name}
-    log_scale = log_integral(Equation({name: length}, first.constant, first.log_scale), name)
-    constant = cos * second.constant - sin * first.constant
-    return Equation(terms, constant, log_scale + second.log_scale)
+    log_scale = first.log_scale + 0.5 * LOG_2PI + second.log_scale - np.log(length)
+    return Equation(terms, cos * second.constant - sin * first.constant, log_scale)
 
 
 def _angle(a: Array, b: Array) -> tuple[Array, Array, Array]:

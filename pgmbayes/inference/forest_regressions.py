@@ -48,10 +48,10 @@ class RegressionPass:
         known = gaps.seen[parent][rows]
         if not known.all():
             self.tell(name, parent, gaps.places(parent, rows[~known]), message.compress(~known, 2))
-            rows, message = rows[known], message.compress(known, 2)
-        if len(rows):
-            values = {parent: gaps.columns[parent][rows]}
-            self.total[:, rows] += self.term(name, values, (gaps.hub,), message)
+        if known.any():
+            # Dropping the other rows' results is cheaper than copying the message without them.
+            logs = self.term(name, {parent: gaps.columns[parent][rows]}, (gaps.hub,), message)
+            self.total[:, rows[known]] += logs[:, known]
 
     def tell(self, name: Label, parent: Label, places: Array, message: Array | None) -> None:
         """Tell a parent, in some of its hidden rows, of a child that is seen or has a message."""
@@ -64,8 +64,7 @@ class RegressionPass:
             self.tables.message(parent).add_logs(places, logs.transpose(2, 1, 3, 0))
             return
         told = self.equation(name, values, (hub,), message)
-        if parent in self.messages:
-            held = self.messages[parent]
+        if (held := self.messages.get(parent)) is not None:
             told, rest = rotate(_equation(parent, held.take(places, 2)), told, parent)
             told = Equation(told.terms, told.constant, told.log_scale + rest.log_value)
         else:

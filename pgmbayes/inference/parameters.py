@@ -27,6 +27,10 @@ SMALLEST_DRAW = 1e-300
 LOG_2PI = float(np.log(2 * np.pi))
 
 
+def _unknown(node: Label) -> None:
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """``size`` draws of every CPD. ``drawn(node)`` has them on its first axis, in standard units.
@@ -38,7 +42,7 @@ class Parameters:
     drawn: Callable[[Label], Any]
     size: int = 1
     floor: float = 0.0
-    exact: Callable[[Label], Any] = field(default={}.get, kw_only=True)
+    exact: Callable[[Label], Any] = field(default=_unknown, kw_only=True)
     """A node's closed-form posterior, where a predictive has one; else None."""
     _kept: dict[Label, Any] = field(default_factory=dict, init=False, repr=False)
 
