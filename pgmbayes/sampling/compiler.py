@@ -153,4 +153,4 @@ def _incomplete_rows(record: Record, observed: Observed, tensors: dict[Label, di
     }
     unroll(layout, places, observed.gaps)
     theta = pt.concatenate([tensor.ravel() for own in used.values() for tensor in own.values()])
-    return LogDensity(Circuit(layout))(theta)[0]
+    return LogDensity(Circuit(layout)).of(theta)

@@ -45,7 +45,7 @@ def posterior_from(record: Record, idata: Any, *, missing: str = "available") ->
 
 def _node(record: Record, labels: Names, group: xr.Dataset, node: Label) -> Values:
     family, stem = record.families[node], labels.stems[node]
-    kinds = ("p",) if isinstance(family.node, Discrete) else ("coef", "sigma2")
+    kinds = ["p"] if isinstance(family.node, Discrete) else ["coef", "sigma2"]
     pooled = POOLED.get(type(record.priors[node]), ())
     kinds += pooled if all(f"{kind}_{stem}" in group for kind in pooled) else ()
     found = {k: _array(group, f"{k}_{stem}", dims_of(labels, node, k), labels) for k in kinds}

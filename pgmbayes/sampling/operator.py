@@ -28,10 +28,14 @@ class LogDensity(Op):
     def perform(self, node: Any, inputs: Sequence[Array], outputs: Any) -> None:
         outputs[0][0], outputs[1][0] = self.evaluated(inputs[0])
 
+    def of(self, vector: Any) -> Any:
+        """The value alone, as a tensor."""
+        return self.make_node(vector).outputs[0]
+
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         return [cotangents[0] * outputs[1]]
 
-    L_op = pullback
+    L_op: Any = pullback
     """The same under its name in PyTensor 2."""
 
 

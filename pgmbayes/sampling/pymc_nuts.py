@@ -30,7 +30,7 @@ def run_pymc(packed: Packed, run: Run) -> tuple[Array, dict[str, Array]]:
     """One flat variable, with the packed density as its potential."""
     _require_known(run)
     with pm.Model():
-        pm.Potential("density", LogDensity(packed.evaluate)(pm.Flat("z", shape=packed.size))[0])
+        pm.Potential("density", LogDensity(packed.evaluate).of(pm.Flat("z", shape=packed.size)))
         trace = pm.sample(
             run.draws,
             tune=run.tune,

@@ -90,7 +90,7 @@ class LocalScores:
 
     @cached_property
     def _observed(self) -> list[float]:
-        return [self.rows.frequencies @ self.rows.observed(name) for name in self.rows.schema]
+        return [float(self.rows.frequencies @ self.rows.observed(n)) for n in self.rows.schema]
 
     @cached_property
     def _complete_numbers(self) -> dict[Label, int]:

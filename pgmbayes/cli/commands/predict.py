@@ -48,7 +48,7 @@ def _chunks(options: Namespace, posterior: Any) -> Iterator[pd.DataFrame]:
     attributes = [str(name) for name in schema if name != posterior.target]
     text = [name for name in options.keep if name not in attributes]
     text += [str(v.name) for v in schema.discrete if set(v.states) & {*USUAL, *AMONG_NUMBERS}]
-    keywords = values.reading(options) | {"text": (*options.text, *text)}
+    keywords: dict[str, Any] = values.reading(options) | {"text": (*options.text, *text)}
     reading = Options(empty=values.marks(options.empty), predicting=True, **keywords)
     for place, (rows, done) in enumerate(stream(options.table, reading)):
         if place == 0:

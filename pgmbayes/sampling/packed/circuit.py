@@ -1,7 +1,6 @@
 """The likelihood of rows with empty cells: variable elimination, unrolled into sums of products."""
 
 import math
-from functools import partial
 
 import numpy as np
 from numba import njit
@@ -60,12 +59,16 @@ class Circuit:
     """The circuit of a layout on its own, as a function of the leading entries of ``theta``."""
 
     def __init__(self, layout: Layout) -> None:
-        kinds = {"integrals": INTEGRAL, "slots": SLOT, "sums": SUM, "inputs": np.int64}
-        self._observe = partial(observe, *map(layout.array, kinds, kinds.values()))
+        self._arrays = (
+            layout.array("integrals", INTEGRAL),
+            layout.array("slots", SLOT),
+            layout.array("sums", SUM),
+            layout.array("inputs", np.int64),
+        )
         self.places = layout.places
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         """The log likelihood and its gradient."""
         theta = np.pad(parameters, (0, self.places - len(parameters)))
         by_theta = np.zeros(self.places)
-        return self._observe(theta, by_theta), by_theta[: len(parameters)]
+        return observe(*self._arrays, theta, by_theta), by_theta[: len(parameters)]
