@@ -59,7 +59,11 @@ def numbers(name: Label, column: pd.Series) -> Array:
         rows = np.bincount(codes[codes != EMPTY], minlength=len(values))
         words = np.flatnonzero(np.isnan(spelled) & (rows > 0))
         if len(words):
-            raise stray_words(name, [values[i] for i in words], rows[words].sum())
+            stray = [values[i] for i in words]
+            raise DataError(
+                f"{stray_words(name, stray, rows[words].sum())} Correct those cells, or read the "
+                f"table with empty={{{name!r}: {stray[:5]!r}}}."
+            )
         result = np.append(spelled, np.nan)[codes]
     if infinite := np.count_nonzero(np.isinf(result)):
         raise DataError(
@@ -69,11 +73,8 @@ def numbers(name: Label, column: pd.Series) -> Array:
     return result
 
 
-def stray_words(name: Label, words: list[Label], rows: float | np.integer) -> DataError:
-    return DataError(
-        f"Column {name!r} holds numbers, except {listing(words, most=5)} in {count_rows(rows)}. "
-        f"Pass empty={{{name!r}: {words[:5]!r}}}, or discrete=[{name!r}]."
-    )
+def stray_words(name: Label, words: list[Label], rows: float | np.integer) -> str:
+    return f"Column {name!r} holds numbers, except {listing(words, most=5)} in {count_rows(rows)}."
 
 
 def count_rows(rows: float | np.integer) -> str:

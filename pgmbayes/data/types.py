@@ -156,10 +156,14 @@ def _require_no_stray_words(name: Label, column: Labels) -> None:
     if not words or not len(found):
         return
     measured = len(found) > FEW or (found != np.round(found)).any()
+    message = (
+        f"{stray_words(name, words, rows)} "
+        f"Pass empty={{{name!r}: {words[:5]!r}}}, or discrete=[{name!r}]."
+    )
     if measured and len(words) <= min(FEW, len(found) / 2):
-        raise stray_words(name, words, rows)
+        raise DataError(message)
     if len(found) > 1 and rows < column.rows / 10:
-        warn(f"{stray_words(name, words, rows)} Until then each value is a state.")
+        warn(f"{message} Until then each value is a state.")
 
 
 def _require_one_spelling(name: Label, column: Labels) -> None:

@@ -247,3 +247,10 @@ def test_marks_for_an_empty_cell_hold_for_later_rows(tmp_path):
     assert_same_model(model.update(marked), clean.update(frame))
     expected = clean.conjugate().predict_proba(frame)
     pd.testing.assert_frame_equal(model.conjugate().predict_proba(marked), expected)
+
+
+def test_a_stray_word_at_prediction_gets_advice_that_leaves_the_type_alone():
+    posterior = learned(MEASURED).conjugate()
+    with pytest.raises(pb.DataError, match=r"except 'unknown' in 1 row\. Correct") as caught:
+        posterior.predict_proba(pd.DataFrame({"x": ["1.5", "unknown"]}))
+    assert "discrete" not in str(caught.value)
