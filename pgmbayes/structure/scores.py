@@ -99,7 +99,15 @@ def _evidence(prior: Prior, target: Label | None, statistics: Statistics, family
 
 def conjugate_prior(prior: Prior, family: Family) -> Conjugate:
     """A family's prior without pooling, which must have a closed-form marginal likelihood."""
-    resolved = unpooled(prior, family)
+    try:
+        resolved = unpooled(prior, family)
+    except PgmBayesError as error:
+        if family.name not in prior.nodes:
+            raise
+        raise PgmBayesError(
+            f"Weighing structures tries {family.name!r} under other parents, so its own prior must "
+            f"suit any parents; one from model.prior suits that model's DAG alone. {error}"
+        ) from None
     if not isinstance(resolved, Conjugate):
         raise PgmBayesError(
             f"Structures are weighed by a closed-form marginal likelihood, which the prior of "

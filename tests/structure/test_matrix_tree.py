@@ -88,3 +88,14 @@ def test_weighing_forests_needs_a_class_and_has_a_limit():
         pb.fit(generated(0, (2, 2)), [("x0", "x1")]).arc_probabilities()
     with pytest.raises(pb.TooLarge, match="1,999 attributes"):
         directed_probabilities(np.zeros((2000, 2000)))
+
+
+@pytest.mark.parametrize("states", [[2, 3, 2], [0, 0, 0]])
+def test_a_prior_resolved_for_one_dag_is_refused_for_weighing_others(states):
+    frame = generated(0, states, rows=200)
+    first = pb.learn(frame, "c", method="tan")
+    again = pb.fit(frame, first.dag, target="c", prior=first.prior)
+    with pytest.raises(pb.PgmBayesError, match="must suit any parents"):
+        again.arc_probabilities()
+    with pytest.raises(pb.PgmBayesError, match="must suit any parents"):
+        pb.learn(frame, "c", score="bayes", prior=first.prior)
