@@ -2,7 +2,8 @@
 
     python -m tests.benchmarks.beyond_closed_form [TABLE ...]
 
-The even folds train a TAN, whose tables are sparse, and the odd folds are held out.
+The even folds train a TAN, whose tables are sparse, and the odd folds are held out. Both priors are
+scored from draws, whose average has lighter tails than the closed form's Student's t.
 """
 
 import sys
@@ -31,7 +32,10 @@ def held_out(posterior, frame):
 
 def main(*names):
     warnings.simplefilter("ignore", pb.PgmBayesWarning)
-    heading("table", "rows", "flat", "hierarchical", "gain", "standard error", "divergences")
+    heading(
+        *("table", "rows", "flat, closed form", "flat", "hierarchical"),
+        *("gain", "standard error", "divergences"),
+    )
     for name, frame, target, folds in public_tables():
         if name not in (names or SPARSE):
             continue
@@ -44,9 +48,11 @@ def main(*names):
             train, model.dag, target=target, prior=pb.Prior(pooling="hierarchical"), **types
         )
         sampled = pooled.sample(seed=1)
-        flat, ours = held_out(model.conjugate(), test), held_out(sampled, test)
+        exact, flat, ours = (
+            held_out(fit, test) for fit in (model.conjugate(), model.sample(seed=1), sampled)
+        )
         error = np.std(ours - flat, ddof=1) / np.sqrt(len(test))
-        numbers = (f"{x:.3f}" for x in (flat.mean(), ours.mean(), (ours - flat).mean(), error))
+        numbers = (f"{np.mean(x):.3f}" for x in (exact, flat, ours, ours - flat, error))
         row(name, len(train), *numbers, sampled.divergences)
 
 
