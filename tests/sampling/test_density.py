@@ -188,3 +188,11 @@ def test_too_many_empty_cells_are_refused(monkeypatch):
     monkeypatch.setattr(unrolling, "MAX_TERMS", 50)
     with pytest.raises(pb.TooLarge, match="empty_as_state"):
         fitted(FRAME).sample(missing="marginalize")
+
+
+@pytest.mark.parametrize("missing", ["available", "marginalize"])
+def test_rounding_makes_no_mode_at_a_huge_concentration(missing):
+    packed = Case(DISCRETE_ARCS, POOLED, missing, table(3000, empty=0.2)).packed
+    central = packed.evaluate(np.zeros(packed.size))[0]
+    far = [packed.evaluate(z)[0] for t in range(20, 200, 5) for z in t * np.eye(packed.size)]
+    assert np.nanmax(far) < central

@@ -25,6 +25,10 @@ URN = np.dtype(
 """``times ln(Gamma(a + count) / Gamma(a))``, a term of the Dirichlet-multinomial likelihood, with
 ``ln a = theta[concentration] + theta[shared]``; a row's total has ``shared = -1``."""
 
+LARGEST_LOG_CONCENTRATION = 28.0
+"""Past it, differences of ``ln Gamma`` drown in rounding and make false modes that trap a chain
+during tuning. The prior leaves nothing out there, so the density is cut off."""
+
 
 @kernel
 def _widening(funnel: np.void, x: Array) -> tuple[float, float]:
@@ -82,6 +86,8 @@ def draw_from_urns(urns: Array, theta: Array, by_theta: Array) -> float:
     """
     total, previous, a, start, start_slope = 0.0, math.nan, 0.0, 0.0, 0.0
     for urn in urns:
+        if theta[urn.concentration] > LARGEST_LOG_CONCENTRATION:
+            return -math.inf
         log_a = theta[urn.concentration] + (theta[urn.shared] if urn.shared >= 0 else 0.0)
         if log_a != previous:
             previous, a = log_a, math.exp(log_a)
