@@ -67,48 +67,33 @@ nav:
       - index.md
       - tutorial.md
       - routes.md
-      - migrating.md
       - glossary.md
   - Guides:
+      - Networks:
+          - structure.md
+          - model.md
+          - sampling.md
+          - pymc.md
+          - checks.md
+          - queries.md
+          - families.md
+      - Analyses:
+          - analyze.md
+          - effects.md
+          - classifier.md
+          - experts.md
       - Tables:
           - data.md
+          - missing-values.md
           - groups.md
           - survival.md
           - dynamic.md
-          - table-files.md
-          - scale.md
-      - Models:
-          - analyze.md
-          - model.md
-          - structure.md
-          - transforms.md
-          - misfit.md
-          - regression.md
-          - families.md
-          - classifier.md
-      - Sampling and checks:
-          - sampling.md
-          - pymc.md
-          - missing-values.md
-          - hidden-classes.md
-          - beyond-closed-form.md
-          - checks.md
-      - Questions:
-          - queries.md
-          - effects.md
-          - engine.md
-      - Experts and decisions:
-          - experts.md
-          - noisy-max.md
-          - decisions.md
-          - network-files.md
-      - Sharing results:
-          - pictures.md
-          - report.md
-          - explorer.md
+      - Results and files:
+          - sharing.md
           - saved-models.md
           - privacy.md
-      - command-line.md
+          - network-files.md
+          - command-line.md
   - Reference:
       - reference/index.md
       - reference/fitting.md
@@ -124,20 +109,9 @@ nav:
       - reference/errors.md
   - Measurements:
       - measurements/index.md
-      - Coverage on real tables: measurements/coverage.md
-      - Priors and transforms: measurements/priors-and-transforms.md
-      - Regression families: measurements/regression.md
-      - Effects: measurements/effects.md
-      - Groups and time: measurements/groups-and-time.md
-      - The classifier: measurements/classifier.md
-      - Structure: measurements/structure.md
-      - Sampling: measurements/sampling.md
-      - Hidden classes: measurements/hidden-classes.md
-      - Checks: measurements/checks.md
-      - Inference: measurements/inference.md
-      - Experts and decisions: measurements/experts.md
-      - Large tables and files: measurements/scale.md
-      - The explorer: measurements/explorer.md
-      - The command line: measurements/command-line.md
+      - measurements/coverage.md
+      - measurements/accuracy.md
+      - measurements/computation.md
+      - measurements/speed.md
   - Changelog: changelog.md
   - Architecture: architecture.md

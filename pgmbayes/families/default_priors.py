@@ -4,7 +4,7 @@ The default priors are free of units, and follow the rows so that they stay weak
 prior, each row of a CPD shrinks toward the node's distribution given the class alone. That
 distribution and the strength of the pull are estimated from the statistics.
 
-The constants were chosen on held-out rows. See docs/measurements/priors-and-transforms.md.
+The constants were chosen on held-out rows. See docs/measurements/accuracy.md.
 """
 
 from typing import Any
