@@ -228,7 +228,8 @@ def _notes(posterior: Any, order: list[Label]) -> tuple[str, ...]:
 
 def _cluster_notes(record: Record, rows: Rows, names: Iterable[Label]) -> list[str]:
     """Say what the clusters cost, and how to ask about one. No cluster is named."""
-    if (column := record.design and record.design.column) is None or record.schema.timeline:
+    design: Any = record.design
+    if (column := design.column) is None or design.stretches or record.schema.timeline:
         return []
     if column in record.schema:
         return ["Each has its own effect on the columns after it, partly pooled with the others'."]

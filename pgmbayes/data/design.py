@@ -9,6 +9,8 @@ import pandas as pd
 
 from pgmbayes.data.cells import distinct
 from pgmbayes.data.schema import EMPTY, Array, Label
+from pgmbayes.data.timeline import Timeline
+from pgmbayes.data.times import as_times, full_column
 from pgmbayes.errors import Advice, DataError, listing, warn
 from pgmbayes.stored import Stored
 
@@ -44,7 +46,9 @@ class Design(Stored, kind="design"):
     correlations: Mapping[Label, float] = field(default_factory=dict)
     """Each variable's intraclass correlation, from 0 to 1."""
     stretches: bool = False
-    """Whether the clusters are stretches of the times in ``column``."""
+    """Whether the clusters are stretches of time."""
+    clock: Timeline | None = None
+    """Outside a dynamic model: the column of times, whose ``step`` is the length of a stretch."""
 
     @property
     def count(self) -> int:
@@ -61,7 +65,12 @@ class Design(Stored, kind="design"):
         if self.column is None:
             return f"The rows were sampled one by one, within {strata}."
         if self.stretches:
-            return f"Intervals allow for dependence within {self.count:,} stretches of time."
+            found = (
+                f"The rows were found to follow each other in {self.clock.time!r}. "
+                if self.clock
+                else ""
+            )
+            return f"{found}Intervals allow for dependence within {self.count:,} stretches of time."
         within = "" if self.stratum_column is None else f", within {strata}"
         text = f"The rows come in {self.count:,} clusters of {self.column!r}{within}."
         if self.inner:
@@ -139,15 +148,17 @@ class Design(Stored, kind="design"):
 
     def of_rows(self, frame: pd.DataFrame) -> tuple["Design", Array]:
         """Return the same kind of design for another table, and its rows' clusters."""
+        if self.clock is not None and self.column not in frame.columns:
+            times = as_times(full_column(frame, self.clock.time, "time"), self.clock.unit)[0]
+            frame = pd.DataFrame({self.column: (times // self.clock.step).astype(np.int64)})
         if absent := [name for name in self.columns if name not in frame.columns]:
             raise DataError(
                 f"The rows lack the column {listing(absent)}, which says what group each is in. "
                 "Add it. A label that the model has seen stands for the same group."
             )
         design, codes = _design(frame, self.column, self.stratum_column)
-        return replace(
-            design, inner=self.inner, detected=self.detected, stretches=self.stretches
-        ), codes
+        kept = ("inner", "detected", "stretches", "clock")
+        return replace(design, **{name: getattr(self, name) for name in kept}), codes
 
 
 def sum_by(codes: Array, values: Array, count: int) -> Array:

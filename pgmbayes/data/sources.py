@@ -40,7 +40,7 @@ from pgmbayes.data.statistics.clustered import with_correlations
 from pgmbayes.data.typing.durations import doubt_durations
 from pgmbayes.data.typing.grouping import find_clusters
 from pgmbayes.data.typing.options import DESIGN, ColumnOptions, Role, names_in
-from pgmbayes.data.typing.series import doubt_independence
+from pgmbayes.data.typing.series import find_stretches
 from pgmbayes.data.typing.survey import Survey, survey
 from pgmbayes.data.typing.variables import infer_schema
 from pgmbayes.data.weights import WeightSums, doubt_frequencies, scaled, to_effective_size
@@ -243,7 +243,7 @@ class Dataset:
         if slices is not None:
             schema = with_timeline(schema, counted(frame, options.weights), slices)
         elif detected and design is None and isinstance(source, InMemory):
-            doubt_independence(frame, schema)
+            design, clusters = find_stretches(counted(frame, options.weights), schema)
         weights = options.weights, options.sampling
         return cls(source, schema, options.target, *weights, found, kept, design, clusters)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pgmbayes.budget import require_draws
-from pgmbayes.data.cells import count_rows, frequencies
+from pgmbayes.data.cells import count_rows
 from pgmbayes.data.schema import Array, Label
-from pgmbayes.data.sources import Dataset, InMemory, open_source
+from pgmbayes.data.sources import Dataset, InMemory, counted, open_source
 from pgmbayes.data.typing.durations import doubt_durations
 from pgmbayes.data.typing.options import (
     ColumnKeywords,
@@ -19,6 +19,7 @@ from pgmbayes.data.typing.options import (
     names_in,
     takes_column_keywords,
 )
+from pgmbayes.data.typing.series import find_stretches
 from pgmbayes.effects import survival
 from pgmbayes.effects.adjustment import Adjustment, adjustment_of
 from pgmbayes.effects.empty_cells import Completed, completed, with_dropouts
@@ -182,12 +183,13 @@ def effect(
         regressions=True,
     )
     dataset = Dataset.surveyed(source, replace(options, censoring_stated=True), columns["empty"])
+    frame = counted(source.frame, dataset.weights)
+    if grouping.detected and dataset.design is None:
+        design, clusters = find_stretches(frame, dataset.schema)
+        dataset = replace(dataset, design=design, clusters=clusters)
     assert dataset.rows is not None
-    frame = source.frame
     if not options.censoring_stated:
         doubt_durations(frame, dataset.schema, options.roles, outcomes)
-    if dataset.weights is not None:
-        frame = frame[frequencies(frame, dataset.weights) > 0]
     schema, rows = dataset.schema, dataset.rows.take(dataset.rows.frequencies > 0)
     rows = with_groups(rows, frame, grouping)
     event_of(schema, outcome)

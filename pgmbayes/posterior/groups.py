@@ -35,9 +35,9 @@ PAIRS = 3000
 def group_column(record: Record) -> Label | None:
     """Return the column of an analysis's clusters, if ``by_group`` is what answers about it."""
     design = record.design
-    if design is None or design.column in record.schema or not record.attached(Analysis):
+    if design is None or design.stretches or design.column in record.schema:
         return None
-    return design.column if record.schema.timeline is None else None
+    return design.column if record.attached(Analysis) and record.schema.timeline is None else None
 
 
 def group_variable(design: Design) -> Discrete:
@@ -199,7 +199,8 @@ def between_groups(posterior: Any, column: Label | None, prob: float) -> pd.Data
     """
     require_share("prob", prob)
     record = posterior.record
-    column = record.design.column if column is None and record.design else column
+    if column is None and record.design and not record.design.stretches:
+        column = record.design.column
     if column is not None and column == group_column(record):
         return between_groups(posterior.by_group, column, prob)
     variable = None if column is None else record.schema[column]

@@ -1,7 +1,5 @@
 """What a table's times say without being asked: its panel, its series, its trends and seasons."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,17 +40,45 @@ def test_a_category_is_no_panel_unless_it_has_one_row_at_each_time(heading):
     assert pb.fit(table, {"y": []}).record.design is None
 
 
-@pytest.mark.parametrize(("count", "advice"), [(1, "time='year'"), (4, "clusters='country'")])
-def test_a_few_series_without_time_are_warned_of(count, advice):
+def walks(count):
     table = countries(count, 100)
-    walk = table.assign(y=np.random.default_rng(0).normal(size=len(table)).cumsum())
-    with pytest.warns(pb.PgmBayesWarning, match=f"follow each other.*'y'.*{advice}"):
-        pb.fit(walk.sample(frac=1, random_state=0), {"y": []})
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        pb.fit(walk, {"y": []}, clusters=False)
-        pb.fit(table, {"y": []})
-        pb.fit(table.assign(y=table.index % 3), {"year": []}, continuous=["year"])
+    return table.assign(y=np.random.default_rng(0).normal(size=len(table)).cumsum())
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_few_series_without_time_count_stretches_of_time(count):
+    def width(table, **options):
+        found = pb.fit(table, {"y": []}, misfit=False, **options).posterior().expectation("y")
+        return found.upper - found.lower
+
+    shuffled = walks(count).sample(frac=1, random_state=0)
+    assert width(shuffled) > 1.5 * width(shuffled, clusters=False)
+    assert "follow each other in 'year'" in repr(pb.fit(shuffled, {"y": []}))
+    table = countries(count, 100)
+    assert pb.fit(table, {"y": []}).record.design is None
+    cycle = table.assign(y=table.index % 3)
+    assert pb.fit(cycle, {"year": []}, continuous=["year"]).record.design is None
+
+
+def test_a_placebo_in_a_series_has_no_effect():
+    rng, found = np.random.default_rng(0), {None: [], False: []}
+    for _ in range(25):
+        y = pd.Series(rng.normal(size=400)).ewm(alpha=0.1, adjust=False).mean()
+        on = (rng.random(400) < 0.05).cumsum() % 2
+        table = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=400), "on": on, "y": y})
+        for clusters, held in found.items():
+            own = pb.effect(table, "y", "on", adjust=[], draws=400, clusters=clusters).difference
+            held.append(own.lower < 0 < own.upper)
+    assert sum(found[None]) >= 20 > sum(found[False])
+
+
+def test_a_series_keeps_its_stretches_through_a_file_and_more_rows(tmp_path):
+    table = walks(1)[["year", "y"]].assign(high=lambda own: own["y"] > own["y"].median())
+    pb.fit(table[:60], [("high", "y")]).save(tmp_path / "a.pgmb", rows=True)
+    model = pb.load(tmp_path / "a.pgmb")
+    assert model.update(table[60:]).record.design.count == 20 > model.record.design.count
+    with pytest.raises(pb.DataError, match="lack the column 'year'"):
+        model.update(table[60:].drop(columns="year"))
 
 
 @pytest.mark.parametrize("named", [False, True])
