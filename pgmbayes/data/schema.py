@@ -1,6 +1,6 @@
 """Variables and their states: the edge between the user's labels and the codes used inside."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
@@ -353,6 +353,11 @@ class Schema(Mapping[Label, Variable]):
     def durations(self) -> Mapping[Label, Censoring]:
         """The variables that may be censored, each with its censoring."""
         return {v.name: v.censoring for v in self.variables if v.censoring is not None}
+
+    def with_variables(self, changed: Iterable[Variable]) -> "Schema":
+        """Return the schema with some variables in place of those that have their names."""
+        named = {variable.name: variable for variable in changed}
+        return replace(self, variables=tuple(named.get(v.name, v) for v in self.variables))
 
     def __getitem__(self, name: Label) -> Variable:
         if name not in self:

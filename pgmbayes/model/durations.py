@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pgmbayes.data.censoring import end_of_follow_up, marks_of_events
-from pgmbayes.data.parent_set import ParentSet, parent_sets_of
+from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Label, is_number
 from pgmbayes.data.sources import Dataset, InMemory
@@ -71,12 +71,8 @@ def with_follow_up(record: Record, new: Dataset) -> Record:
             nodes[name] = Hazards(family.cuts)
     if rows is None or all(own is record.schema[name] for name, own in variables.items()):
         return record
-    schema = replace(record.schema, variables=tuple(variables.values()))
-    sets = parent_sets_of(schema, {name: own.names[1:] for name, own in record.parent_sets.items()})
-    rows = replace(rows, schema=schema)
-    prior = with_life_tables(replace(record.prior, nodes=nodes), sets, rows)
+    record = record.with_variables(variables.values())
+    rows = replace(rows, schema=record.schema)
+    prior = with_life_tables(replace(record.prior, nodes=nodes), record.parent_sets, rows)
     tables = {n: own for n, own in prior.nodes.items() if isinstance(own, Hazards)}
-    families = {**record.families, **tables}
-    return replace(
-        record, schema=schema, parent_sets=sets, prior=prior, families=families
-    ).with_rows(rows)
+    return replace(record, prior=prior, families={**record.families, **tables}).with_rows(rows)

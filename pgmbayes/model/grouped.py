@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from pgmbayes.data.coding import encode, without_marks
-from pgmbayes.data.parent_set import ParentSet, parent_sets_of
+from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import code_type
-from pgmbayes.data.schema import NEW_STATE, Discrete, Label, Schema
+from pgmbayes.data.schema import NEW_STATE, Label, Schema
 from pgmbayes.data.sources import Dataset, InMemory, open_source
 from pgmbayes.families.abilities import Additive, HasGroups
 from pgmbayes.families.counting import tally
@@ -40,7 +40,9 @@ def with_group_terms(
         if own.name in grouping - fixed
         if not (own.new_state or own.cuts or own.empty_as_state or own.hidden)
     ]
-    dataset = replace(dataset, schema=_with(dataset.schema, changed)) if changed else dataset
+    dataset = (
+        replace(dataset, schema=dataset.schema.with_variables(changed)) if changed else dataset
+    )
     return dataset, replace(prior, nodes=nodes) if grouping else prior
 
 
@@ -58,11 +60,11 @@ def with_further_groups(old: Record, data: Any, reading: Mapping[str, Any] | Non
         for own in grouping
         if own.name in unseen
     ]
-    schema = _with(old.schema, changed)
+    old = old.with_variables(changed)
+    schema, sets = old.schema, old.parent_sets
     rows = old.rows or encode(frame, schema, None)[0]
     wider = {own.name: rows.columns[own.name].astype(code_type(len(own))) for own in changed}
-    rows = replace(rows, schema=schema, columns={**rows.columns, **wider})
-    sets = parent_sets_of(schema, {name: own.names[1:] for name, own in old.parent_sets.items()})
+    rows = replace(rows, columns={**rows.columns, **wider})
     # The priors of tables and Gaussians have a cell for each group, so they are resolved again.
     counted = tally(rows.with_class(old.target), sets, old.families, old.target)
     families = dict(old.families)
@@ -70,10 +72,4 @@ def with_further_groups(old: Record, data: Any, reading: Mapping[str, Any] | Non
         if isinstance(families[name], Additive) and not unseen.keys().isdisjoint(own.names):
             statistics = counted.statistics[name], counted.baselines[name]
             families[name] = resolve(old.prior, own, old.target, *statistics)
-    record = replace(old, schema=schema, parent_sets=sets, families=families, **vars(counted))
-    return replace(record, rows=old.rows and rows)
-
-
-def _with(schema: Schema, changed: list[Discrete]) -> Schema:
-    named = {own.name: own for own in changed}
-    return replace(schema, variables=tuple(named.get(name, own) for name, own in schema.items()))
+    return replace(old, families=families, rows=old.rows and rows, **vars(counted))

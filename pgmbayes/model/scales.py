@@ -57,8 +57,7 @@ def transformed(
     free = scales.automatic.difference(options.grouped)
     if changed := {name for name in free if schema[name] != dataset.schema[name]}:
         schema = scales.schema(kept | _better_as_they_are(dataset, schema, scales, changed, dag))
-    variables = tuple(stated.get(name, variable) for name, variable in schema.items())
-    return replace(dataset, schema=replace(schema, variables=variables))
+    return replace(dataset, schema=schema.with_variables(stated.values()))
 
 
 def changed_for_shape(as_read: Dataset, schema: Schema, options: ColumnOptions) -> set[Label]:

@@ -13,7 +13,7 @@ import numpy as np
 from pgmbayes.data.cells import frequencies
 from pgmbayes.data.coding import require_no_codes
 from pgmbayes.data.frames import is_path, sample_size, some_of
-from pgmbayes.data.parent_set import ParentSet, parent_sets_of
+from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rounding import reach_of
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import EMPTY, Array, Continuous, Discrete, Label, Schema, Variable
@@ -103,16 +103,7 @@ def _unbounded(record: Record, dataset: Dataset) -> Record:
             values = np.append(values, variable.range or ())
             ends = float(values.min()), float(values.max())
             changed[variable.name] = replace(variable, transform=Transform("identity"), range=ends)
-    if not changed:
-        return record
-    variables = tuple(changed.get(name, variable) for name, variable in record.schema.items())
-    schema = replace(record.schema, variables=variables)
-    parents = {name: [p.name for p in own.parents] for name, own in record.parent_sets.items()}
-    rows, sample = (
-        own if own is None else replace(own, schema=schema) for own in (record.rows, record.sample)
-    )
-    sets = parent_sets_of(schema, parents)
-    return replace(record, schema=schema, parent_sets=sets, rows=rows, sample=sample)
+    return record.with_variables(changed.values()) if changed else record
 
 
 def _sample(old: Record, dataset: Dataset, size: float) -> Rows | None:

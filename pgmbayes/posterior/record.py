@@ -1,6 +1,6 @@
 """The frozen record of a fit, which a model and each of its posteriors carry."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,9 +12,9 @@ from pgmbayes.data.cells import count_rows
 from pgmbayes.data.coding import code_table
 from pgmbayes.data.design import Design
 from pgmbayes.data.frames import as_frame
-from pgmbayes.data.parent_set import ParentSet, dag_of
+from pgmbayes.data.parent_set import ParentSet, dag_of, parent_sets_of
 from pgmbayes.data.rows import Rows
-from pgmbayes.data.schema import EMPTY, Array, Label, Schema
+from pgmbayes.data.schema import EMPTY, Array, Label, Schema, Variable
 from pgmbayes.data.sequences import holds_sequences, of_one_slice
 from pgmbayes.data.sources import Dataset, InMemory, counted
 from pgmbayes.data.statistics.clustered import with_correlations
@@ -183,6 +183,15 @@ class Record:
         kept = tuple(own for own in self.attachments if not isinstance(own, SharedErrors))
         record = replace(record, design=rows.design, attachments=kept)
         return record.with_attached(Misfit()) if self.attached(Misfit) else record
+
+    def with_variables(self, changed: Iterable[Variable]) -> "Record":
+        """Return the record with some variables replaced, which must keep their rows' codes."""
+        schema = self.schema.with_variables(changed)
+        sets = parent_sets_of(schema, {n: own.names[1:] for n, own in self.parent_sets.items()})
+        rows, sample = (
+            None if own is None else replace(own, schema=schema) for own in (self.rows, self.sample)
+        )
+        return replace(self, schema=schema, parent_sets=sets, rows=rows, sample=sample)
 
     def with_attached(self, new: Stored) -> "Record":
         """Return the record with an attachment, in place of any of the same class."""
