@@ -1,4 +1,7 @@
-"""The scales of a number that is not Gaussian as it stands: monotone transforms, and groups."""
+"""The scales of a number that is not Gaussian as it stands: monotone transforms, and groups.
+
+The explorer records these formulas by running them on symbols, which ``np.asarray`` would refuse.
+"""
 
 import math
 from collections.abc import Callable
@@ -49,7 +52,7 @@ class Transform(Stored, kind="transform"):
     @np.errstate(all="ignore")
     def forward(self, x: Any) -> Any:
         """Return values on this scale. A value that the column cannot have gives NaN."""
-        x = np.asarray(x, float)
+        x = np.add(x, 0.0)
         y = _CURVES[self.curve].forward((x - self.origin) / self.unit)
         unbounded = self.curve == "identity" or not self.whole
         possible = np.isfinite(self.log_slope(y) + y) & ((x >= self._floor) | unbounded)
@@ -69,7 +72,7 @@ class Transform(Stored, kind="transform"):
     @np.errstate(all="ignore")
     def boundary(self, x: Any, included: bool = True) -> Any:
         """Return the point below which a value is under ``x``, or at it if included."""
-        x = np.asarray(x, float)
+        x = np.add(x, 0.0)
         nothing = x < self._floor if included else x <= self._floor
         if self.whole:
             x = np.floor(x) + 0.5 if included else np.ceil(x) - 0.5
@@ -136,7 +139,7 @@ class Groups(Stored, kind="groups"):
 
     def cdf(self, x: Any, included: bool = True) -> Any:
         """Return each group's probability under ``x``, and at it if included: ``(groups, ...)``."""
-        x = np.asarray(x, float)
+        x = np.add(x, 0.0)
         codes = np.arange(len(self.means)).reshape(-1, *[1] * x.ndim)
         start, sign, rate, width = (part[codes] for part in self._shape)
         at_point = x >= self.ends[0][codes] if included else x > self.ends[0][codes]

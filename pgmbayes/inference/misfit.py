@@ -164,7 +164,7 @@ def normal_loadings(low: Any, high: Any) -> Array:
     at_low, at_high = (np.exp(-(end**2) / 2) / np.sqrt(2 * np.pi) for end in (low, high))
     first = np.where(mass > 1e-6, (at_low - at_high) / mass, middle)
     second = np.where(mass > 1e-6, (low * at_low - high * at_high) / mass, middle**2 - 1)
-    return np.array([first, second / np.sqrt(2)])
+    return np.stack([first, second / np.sqrt(2)])
 
 
 def reach(variance: Any, prob: float) -> Any:
