@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -48,6 +49,10 @@ class _Message(Exception):
 def joined(parts: Iterable[object]) -> str:
     """Join sentences with spaces, except where one starts a new line."""
     return " ".join(filter(None, map(str, parts))).replace(" \n", "\n")
+
+
+WORDING = ContextVar("wording", default=joined)
+"""Words the notices that are printed during long work. The command line's names its flags."""
 
 
 class PgmBayesError(_Message, ValueError):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from pgmbayes.data.nesting import Nestings
 from pgmbayes.data.schema import Label, Schema
 from pgmbayes.decisions import sensitivity
 from pgmbayes.decisions.choice import Choice, choose
@@ -19,7 +20,7 @@ from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.evidence import Evidence, code_evidence
 from pgmbayes.inference.follow_up import duration_in
 from pgmbayes.inference.planning.plan import Engine
-from pgmbayes.inference.population import Population, answers, each_subgroup, within
+from pgmbayes.inference.population import Population, Tabulation
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.question import sentence
 from pgmbayes.inference.sequences import tables as sequences
@@ -121,8 +122,8 @@ class Questions(ABC):
         given, soft, do, prob, engine, interval
             As for `query`.
         by : name, list of names or dict, optional
-            Answers for each state of a column, or each combination of several. A dict lists the
-            values or ranges to take, which a number needs.
+            Answers for each state of a column, or each combination of several. A number is cut in
+            thirds. A dict lists the states or ranges to take, or a number's cuts.
         population : DataFrame or path, optional
             Rows to average over in place of the sample's, such as a census. Their columns may be
             any of the model's, and ``by`` may also name one that the model lacks.
@@ -152,8 +153,7 @@ class Questions(ABC):
             evidence = self._evidence_about(names, given, soft, do)
             return queries.probability(self._ensemble, event, evidence, *options, rows)
 
-        rows = Population.of(self.schema, population, counts, names, by)
-        return answers(self.schema, by, given, ask, rows)
+        return self._tabulation(names, given, by, population, counts).estimates(ask)
 
     def expectation(
         self,
@@ -204,8 +204,7 @@ class Questions(ABC):
             evidence = self._evidence_about(variable, given, soft, do)
             return queries.expectation(self._ensemble, variable, evidence, *options, rows, up_to)
 
-        rows = Population.of(self.schema, population, counts, [variable], by)
-        return answers(self.schema, by, given, ask, rows)
+        return self._tabulation([variable], given, by, population, counts).estimates(ask)
 
     def forecast(
         self, rows: Any, variable: Label, steps: int = 1, *, prob: float = 0.94
@@ -281,11 +280,14 @@ class Questions(ABC):
             evidence = self._evidence_about(node.name, given, soft, do)
             return queries.survival(self._ensemble, node, evidence, prob, rows)
 
-        rows = Population.of(self.schema, population, counts, [node.name], by)
+        def condition(given: Any, rows: Population | None) -> str:
+            phrases = self._evidence(given, soft, do).phrases(self.schema)
+            return sentence([*(rows.chosen if rows else ()), *phrases])
+
+        table = self._tabulation([node.name], given, by, population, counts)
         if by is None:
-            return within(given, ask, rows)
-        condition = sentence(self._evidence(given, soft, do).phrases(self.schema))
-        return Survival.joined(*each_subgroup(self.schema, by, given, ask, rows), condition)
+            return table.whole(ask)
+        return Survival.joined(*table.each(ask), table.whole(condition))
 
     def marginals(
         self,
@@ -589,6 +591,16 @@ class Questions(ABC):
         self, target: Label, code: int, evidence: Evidence, prob: float
     ) -> pd.DataFrame:
         """Return the table of `derivatives`, for a request that has been checked and coded."""
+
+    def _tabulation(
+        self, asked: list[Label], given: Any, by: Any, population: Any, counts: Label | None
+    ) -> Tabulation:
+        rows = Population.of(self.schema, population, counts, asked, by)
+        return Tabulation(self.schema, self._ensemble.rows, self._nestings, given, by, rows)
+
+    def _nestings(self, names: list[Label]) -> Nestings:
+        """Return which of some columns lie within others. A network says that by its zeros."""
+        return Nestings()
 
     def _evidence(self, given: Any = None, soft: Any = None, do: Any = None) -> Evidence:
         """Return the evidence in codes."""

@@ -78,7 +78,7 @@ def check_fit(
     >>> pb.check_fit(naive).verdicts["subgroups"]
     'failed'
     """
-    given = require_posterior(posterior, "check_fit")
+    given = posterior = require_posterior(posterior, "check_fit")
     record = given.record
     record.require_separate_rows("The fit check")
     rng, rows = np.random.default_rng(seed_of(seed)), record.rows_for("The fit check", data)

@@ -139,6 +139,7 @@ def predictive_check(
     >>> pb.predictive_check(model.conjugate(), columns=["species", "island"]).passed
     True
     """
+    source = getattr(source, "_fitted", source)
     record = record_of(source, "predictive_check")
     require_whole("replicates", replicates, 100)
     require_draws(replicates, name="replicates")

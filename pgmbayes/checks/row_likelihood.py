@@ -107,7 +107,8 @@ def with_log_likelihood(posterior: Posterior, data: Any = None, *, of: str = "ro
     from pgmbayes.posterior.inference_data import container, groups_of
 
     require_choice("of", of, ["row", "class"])
-    record = require_posterior(posterior, "with_log_likelihood").record
+    posterior = require_posterior(posterior, "with_log_likelihood")
+    record = posterior.record
     record.require_separate_rows("A log likelihood by row")
     rows = record.rows_for("The pointwise log likelihood", data).with_class(record.target)
     logs = np.empty((posterior.size, len(rows := _repeated(rows, posterior.size))))
@@ -352,6 +353,11 @@ def _repeated(rows: Rows, draws: int) -> Rows:
     count = rows.frequencies.sum()
     purpose = f"The log likelihood of {count:,.0f} rows by {draws:,} draws"
     require_memory(int(8 * draws * count), purpose, "Pass some of the rows as data=.")
+    if rows.sampling is not None:
+        raise DataError(
+            "Leaving one row out takes all rows alike, and a survey's have unequal weights. "
+            "Compare the models' predictions of held-out rows, or fit them without the weights."
+        )
     if (rows.frequencies % 1).any():
         raise DataError(
             "Leaving one row out needs whole weights, and some are fractions. Round the weights."

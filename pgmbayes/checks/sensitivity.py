@@ -75,7 +75,8 @@ def prior_sensitivity(
     True
     """
     record, seed = record_of(source, "prior_sensitivity"), seed_of(seed)
-    changes, evidence = _changes(record, priors), evidence_for(record, given, soft, do)
+    evidence = evidence_for(record, given, soft, do)
+    changes = _changes(getattr(source, "_fitted", source).record, priors)
     # Draws that were pooled over imputations cannot be repeated, so all three are fitted alike.
     repeatable = isinstance(source, Posterior) and (
         source._independent or not source.approximations
@@ -148,6 +149,8 @@ def _under(prior: Prior, record: Record) -> Record:
 
 def _refit(source: Any, change: Callable[[Record], Record], seed: int) -> Refit:
     """Fit each structure of a model or posterior again, after a change to its record."""
+    if isinstance(source, Posterior) and source._fitted is not source:
+        return [(source._like(own), log) for own, log in _refit(source._fitted, change, seed)]
     if isinstance(source, Posterior) and source._has_chains:
         from pgmbayes.fitting.sampler import sample
 

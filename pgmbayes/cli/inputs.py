@@ -13,7 +13,7 @@ from pgmbayes.cli import flags
 from pgmbayes.cli.flags import number, pair
 from pgmbayes.data.cells import AMONG_NUMBERS, USUAL, is_date, spelling
 from pgmbayes.data.reading.options import Options
-from pgmbayes.data.schema import Discrete, Label, Schema, Variable
+from pgmbayes.data.schema import Discrete, Label, Schema, Variable, is_number
 from pgmbayes.errors import DataError, PgmBayesError, warn
 from pgmbayes.formats.saved import load
 from pgmbayes.inference.events import Range, above, at_least, at_most, below
@@ -134,16 +134,22 @@ def evidence_in(options: Namespace, schema: Schema) -> dict[str, Any]:
     }
 
 
-def subgroups_in(texts: Sequence[str], schema: Schema) -> dict[Label, Any]:
-    """Return the keyword ``by``. A bare name stands for all of a column's states."""
+def subgroups_in(texts: Sequence[str], schema: Schema) -> dict[Label, Any] | None:
+    """Return the keyword ``by``, from bare names, ranges, and lists of states or of cuts."""
     found: dict[Label, Any] = {}
     for text in texts:
         if not is_event(text, schema):
             found[next((name for name in schema if str(name) == text), text)] = None
             continue
-        for name, value in assignments("--by", [text], schema).items():
-            found[name] = [*(found.get(name) or ()), value]
-    return found
+        name, _, cuts = text.rpartition("=")
+        if is_number(variable := next((v for n, v in schema.items() if str(n) == name), None)):
+            own = {variable.name: [number("--by", cut) for cut in cuts.split(",") if cut]}
+        else:
+            own = assignments("--by", [text], schema)
+        for label, value in own.items():
+            listed = value if isinstance(value, list) else [value]
+            found[label] = [*(found.get(label) or ()), *listed]
+    return found or None
 
 
 def is_event(text: str, schema: Schema) -> bool:

@@ -3,13 +3,14 @@
 import gc
 import warnings
 from collections.abc import Sequence
+from contextvars import copy_context
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from pgmbayes.cli.parser import COMMANDS, RUNNING, build_parser, in_flags
 from pgmbayes.cli.streams import STANDARD_OUTPUT, checked_output, progress
-from pgmbayes.errors import PgmBayesError, PgmBayesWarning
+from pgmbayes.errors import WORDING, PgmBayesError, PgmBayesWarning
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -18,10 +19,15 @@ READER_GONE = 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 1 for a failed check, or 2 for bad input or failed output."""
+    return copy_context().run(_run, arguments)
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     try:
         with checked_output():
             options = build_parser().parse_args(arguments)
             RUNNING.set(options.command)
+            WORDING.set(in_flags)
             if arguments is None:
                 _import_libraries()
             with warnings.catch_warnings():

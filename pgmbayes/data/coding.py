@@ -54,10 +54,24 @@ def code_table(
 
     An unseen group of a random intercept is a new group instead.
     """
+    rows, unseen = code_with_unseen(data, schema, weights, skip)
+    warn_of_unseen(schema, unseen)
+    return rows
+
+
+def code_with_unseen(
+    data: Any, schema: Schema, weights: Label | None = None, skip: Collection[Label] = ()
+) -> tuple[Rows, Unseen]:
+    """Return those rows and, without a warning of them, each column's unseen values."""
     frame = without_marks(as_frame(data), schema)
     unwanted = {*skip, *(variable.name for variable in schema.hidden)}
     _warn_of_absent_columns(frame, schema, [name for name in schema if name not in unwanted])
     rows, unseen = encode(frame, schema, weights if weights in frame.columns else None, skip)
+    doubt_ranges(rows)
+    return rows, unseen
+
+
+def warn_of_unseen(schema: Schema, unseen: Unseen) -> None:
     if unseen := {
         n: own for n, own in unseen.items() if not getattr(schema[n], "new_state", False)
     }:
@@ -67,8 +81,6 @@ def code_table(
             f"These values were not seen in training, and count as empty: {_described(unseen)}.",
             *([way] if scaled else []),
         )
-    doubt_ranges(rows)
-    return rows
 
 
 def _warn_of_absent_columns(frame: pd.DataFrame, schema: Schema, wanted: list[Label]) -> None:

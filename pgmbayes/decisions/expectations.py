@@ -13,6 +13,7 @@ from pgmbayes.inference import routes
 from pgmbayes.inference.answer import Answer
 from pgmbayes.inference.diagram import Utility
 from pgmbayes.inference.evidence import Evidence, is_name
+from pgmbayes.inference.follow_up import end_of
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.source import Ask, Source
 
@@ -98,7 +99,8 @@ def by_value(model: Any, answer: Answer, name: Label, asked: Mapping[str, Any]) 
             given = {**(asked["given"] or {}), **known}
             answers[place] = model.query(name, given, soft=soft, do=asked["do"])
     ranges = [own.interval(prob) for own in answers.values() for prob in (0.9, 0.9999)]
-    edges = np.unique([np.linspace(low, high, EDGES) for low, high in ranges])
+    # All times beyond a duration's follow-up are one observation.
+    edges = np.unique([np.linspace(low, min(high, end_of(other)), EDGES) for low, high in ranges])
     joint = np.zeros((len(prior), len(edges) + 1))
     for place, own in answers.items():
         joint[place] = prior[place] * np.diff(own.cdf(edges), prepend=0.0, append=1.0)

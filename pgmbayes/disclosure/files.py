@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pgmbayes.data.nesting import Nestings
 from pgmbayes.data.rounding import round_range
 from pgmbayes.data.rows import Rows
-from pgmbayes.data.schema import Array, Discrete, Label, Variable
+from pgmbayes.data.schema import EMPTY, Array, Discrete, Label, Variable
 from pgmbayes.data.statistics.pairs import Attributes, Pairs
 from pgmbayes.data.statistics.sufficient import Counts
 from pgmbayes.data.typing.identifiers import may_be_people
@@ -58,6 +59,8 @@ def for_file(source: Any, small_cells: bool) -> Any:
         design = replace(record.design, strata=strata, labels=(), stratum_labels=())
         record = replace(record, design=design)
     record = _rounded(record, rule, None if small_cells else record.size, nodes)
+    if source.record.rows is not None and (nestings := _nestings(rule)).outer_codes:
+        record = record.with_attached(nestings)
     return with_record(result, record, source)
 
 
@@ -93,6 +96,16 @@ def _rounded(record: Record, rule: SmallCells, judged: float | None, nodes: list
         counts = {name: rule.state_counts[name] for name in uncounted}
     handover = Handover(counts, ranges, judged, tuple(dict.fromkeys((*earlier.withheld, *nodes))))
     return record.with_attached(handover)
+
+
+def _nestings(rule: SmallCells) -> Nestings:
+    """Return which groups lie within which, unless they may be people or have few rows."""
+    record = rule.record
+    columns = record.schema.discrete
+    groups = [own.name for own in columns if not may_be_people(own.name, own.states, record.size)]
+    found = Nestings.of(rule.rows, groups).outer_codes.items()
+    kept = {pair: np.where(rule.rare.get(pair[0], False), EMPTY, codes) for pair, codes in found}
+    return Nestings(kept, record.size)
 
 
 def _isolate_rows(pairs: Pairs, rule: SmallCells) -> bool:

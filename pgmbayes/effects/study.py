@@ -3,10 +3,9 @@
 The question has an outcome, the exposure's values to compare, and any subgroups.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +14,10 @@ import pandas as pd
 from pgmbayes.data.design import lies_within
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label, Schema, Variable, is_number
-from pgmbayes.data.typing.bins import Histogram, cuts_for
 from pgmbayes.data.typing.options import names_in
 from pgmbayes.data.weights import to_effective_size
 from pgmbayes.errors import Advice, DataError, listing, plain
+from pgmbayes.inference import population
 from pgmbayes.inference.events import Range, state_values
 from pgmbayes.inference.evidence import code_event
 from pgmbayes.inference.observed import matching
@@ -177,40 +176,17 @@ def _recorded(rows: Rows, name: Label) -> tuple[Array, Array]:
 
 
 def subgroups_of(schema: Schema, by: Any, rows: Rows | None) -> dict[Label, list[Any]]:
-    """Return each column's subgroups, as states or ranges. A number is cut in thirds by default."""
-    found: dict[Label, list[Any]] = {}
-    for name, cuts in by.items() if hasattr(by, "items") else ((n, None) for n in names_in(by)):
-        if not is_number(schema[name]) and cuts is None:
+    """Return each column's subgroups as for any answer, without the states that no row has."""
+    found = population.subgroups_of(schema, by, rows)
+    for name in found:
+        if not is_number(schema[name]) and (not hasattr(by, "items") or by[name] is None):
             found[name] = _states(schema[name], rows)
-            continue
-        if not is_number(schema[name]):
-            raise DataError(
-                f"by gives cuts for {name!r}, which was read as states.",
-                Advice("Leave out the cuts, or pass {continuous}.", continuous=[name]),
-            )
-        edges = _cuts(name, cuts, rows)
-        found[name] = [Range(*ends) for ends in pairwise([-np.inf, *edges, np.inf])]
     if (count := sum(map(len, found.values()))) > MOST_SUBGROUPS:
         raise DataError(
             f"by makes {count:,} subgroups, and the limit is {MOST_SUBGROUPS}. Merge rare states, "
             "or name fewer columns."
         )
     return found
-
-
-def _cuts(name: Label, cuts: Any, rows: Rows | None) -> Sequence[float]:
-    """Return the caller's cuts, or else the tertiles, rounded to a fiftieth of their spread."""
-    if pd.api.types.is_list_like(cuts):
-        return cuts_for(name, cuts, Histogram.of(np.empty(0), None))
-    if cuts is not None or rows is None:
-        raise DataError(
-            Advice(f"Give the cuts of {name!r} as a list, as in {{by}}.", by={name: [40, 60]})
-        )
-    numbers, weights = _recorded(rows, name)
-    levels = [0.05, 1 / 3, 2 / 3, 0.95]
-    low, *thirds, high = np.quantile(numbers, levels, weights=weights, method="inverted_cdf")
-    digits = -int(np.floor(np.log10((high - low or np.ptp(numbers) or 1) / 50)))
-    return sorted({round(float(cut), digits) + 0.0 for cut in thirds})
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,15 @@ from typing import Any
 import numpy as np
 
 from pgmbayes.data.schema import Array
-from pgmbayes.errors import PgmBayesError, require_choice, require_share, require_whole, seed_of
+from pgmbayes.errors import (
+    WORDING,
+    Advice,
+    PgmBayesError,
+    require_choice,
+    require_share,
+    require_whole,
+    seed_of,
+)
 from pgmbayes.families.abilities import Approximable, Conjugate
 from pgmbayes.fitting.packed.packing import Packed
 from pgmbayes.posterior.record import Record
@@ -133,7 +141,7 @@ class Progress:
     def __init__(self, record: Record, run: Run, blocks: Sequence[Packed], others: int) -> None:
         self.run, self._record = run, record
         self._blocks, self._parts, self._done = len(blocks), len(blocks) + others, 0
-        self._said = run.quiet
+        self._said, self._worded = run.quiet, WORDING.get()
         self._forecast(_seconds(blocks, run))
 
     @contextmanager
@@ -143,7 +151,7 @@ class Progress:
         packed = self._done < self._blocks
         counted = run.progressbar and packed and self._blocks > 1
         # What PyMC's compiler will take cannot be foreseen.
-        waiting = threading.Timer(3 * LONG, self._say, [self._still_running])
+        waiting = threading.Timer(3 * LONG, self._say, self._still_running)
         if not (run.progressbar or packed):
             waiting.start()
         try:
@@ -158,10 +166,10 @@ class Progress:
         self._forecast((time.monotonic() - started) * left)
 
     @property
-    def _still_running(self) -> str:
+    def _still_running(self) -> tuple[str, Advice]:
         return (
-            f"Sampling is still in part {self._done + 1} of {self._parts}; progressbar=True shows "
-            "the time that is left."
+            f"Sampling is still in part {self._done + 1} of {self._parts}.",
+            Advice("progressbar=True shows the time that is left."),
         )
 
     def _forecast(self, seconds: float) -> None:
@@ -174,17 +182,21 @@ class Progress:
             count = self._record.free_parameters
             self._say(f"Sampling {count:,} parameters will take about {length} more.")
 
-    def _say(self, sentence: str) -> None:
+    def _say(self, *sentences: str) -> None:
         if self._said or sys.stderr is None:
             return
-        self._said, others = True, self._record.lacking(Conjugate)
+        self._said, others, way = True, self._record.lacking(Conjugate), ""
         if self.run.asked and not others:
-            sentence += " model.conjugate() is quicker wherever it has a closed form."
-        elif self.run.asked and set(others).isdisjoint(self._record.lacking(Approximable)):
-            sentence += (
-                " model.posterior() is quicker, and uses the closed form where there is one."
+            way = Advice(
+                "model.conjugate() is quicker wherever it has a closed form.",
+                shell="--closed-form is quicker.",
             )
-        print(sentence, file=sys.stderr)
+        elif self.run.asked and set(others).isdisjoint(self._record.lacking(Approximable)):
+            way = Advice(
+                "model.posterior() is quicker, and uses the closed form where there is one.",
+                shell="--quick uses the closed form where there is one, and takes less time.",
+            )
+        print(self._worded([*sentences, way]), file=sys.stderr)
 
 
 def _seconds(blocks: Sequence[Packed], run: Run) -> float:

@@ -142,7 +142,7 @@ class JunctionTree(Displayed):
                 rows |= {(name, state): [p, np.nan, np.nan] for state, p in own.items()}
             else:
                 rows[getattr(variable, "formula", name), ""] = [np.nan, *own.iloc[0, 1:]]
-        index = pd.MultiIndex.from_tuples(rows, names=["variable", "state"])
+        index = pd.MultiIndex.from_frame(pd.DataFrame(list(rows), columns=["variable", "state"]))
         table = pd.DataFrame(list(rows.values()), index, ["probability", "mean", "sd"])
         return table.dropna(axis="columns", how="all")
 

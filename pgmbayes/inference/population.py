@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
+from numbers import Real
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from pgmbayes.data.cells import frequencies
-from pgmbayes.data.coding import code_table, encode, without_marks
+from pgmbayes.data.coding import code_with_unseen, warn_of_unseen
 from pgmbayes.data.frames import as_frame
+from pgmbayes.data.nesting import Nestings
 from pgmbayes.data.rows import Rows
-from pgmbayes.data.schema import Array, Discrete, Label, Schema
+from pgmbayes.data.schema import EMPTY, Array, Discrete, Label, Schema, is_number
+from pgmbayes.data.typing.bins import Histogram, cuts_for
 from pgmbayes.errors import (
     Advice,
     DataError,
@@ -20,6 +24,7 @@ from pgmbayes.errors import (
     PgmBayesError,
     TooLarge,
     listing,
+    plain,
     suggestion,
     warn,
 )
@@ -73,7 +78,7 @@ class Population:
             raise DataError(
                 f"The population has no column {counts!r}. {suggestion(counts, frame.columns)}"
             )
-        meant = {*schema, *_columns_in(schema, by)}
+        meant = {*schema, *_listed_in(schema, by)}
         meant.update(status for own in schema.durations.values() for status in own.when)
         others = [name for name in frame.select_dtypes("number") if name not in meant]
         if counts is None and others:
@@ -91,11 +96,12 @@ class Population:
                 Advice("Put it in {given}, or drop it from the population.", given=...),
             )
         skipped = [*asked, *([counts] if counts in schema else [])]
-        (group, new), seen = _new_groups(schema, frame, skipped), frame
+        rows, unseen = code_with_unseen(frame, schema, skip=skipped)
+        group, new = _new_groups(schema, unseen)
         if new:
-            seen = frame.copy()
-            seen[group] = frame[group].astype(object).mask(frame[group].isin(new))
-        rows = code_table(seen, schema, skip=skipped)
+            blank = np.where(frame[group].isin(new), EMPTY, rows.columns[group])
+            rows = replace(rows, columns={**rows.columns, group: blank})
+        warn_of_unseen(schema, {name: own for name, own in unseen.items() if name != group})
         if bounds := [name for name in schema.durations if rows.is_censored(name).any()]:
             raise DataError(
                 f"Some of the population's times in {bounds[0]!r} are censored, so they cannot be "
@@ -157,18 +163,17 @@ class Population:
 
 
 def _new_groups(
-    schema: Schema, frame: pd.DataFrame, skipped: Collection[Label]
+    schema: Schema, unseen: Mapping[Label, list[Label]]
 ) -> tuple[Label | None, tuple[Label, ...]]:
     """Return the column that has unseen states, and those. Of several, it has the most states."""
     columns = [
         own
         for own in schema.discrete
-        if own.name in frame.columns and own.name not in skipped
-        if len(own) >= FEWEST_GROUPS and own.cuts is None
+        if own.name in unseen and len(own) >= FEWEST_GROUPS and own.cuts is None
     ]
-    if not (unseen := encode(without_marks(frame, schema), Schema(tuple(columns)), None)[1]):
+    if not columns:
         return None, ()
-    name = max(columns, key=lambda own: len(own) * (own.name in unseen)).name
+    name = max(columns, key=len).name
     warn(
         f"No row of the sample has {listing(unseen[name])} in column {name!r}. Each is taken as a "
         "new group, which may differ from the known ones as much as they do from each other."
@@ -176,103 +181,149 @@ def _new_groups(
     return name, tuple(unseen[name])
 
 
-def answers(
-    schema: Schema,
-    by: Any,
-    given: Any,
-    ask: Callable[[Any, Population | None], Estimate],
-    population: Population | None,
-) -> Estimate | pd.DataFrame:
-    """Return one estimate or, with ``by``, a table with a row for each subgroup's."""
-    if by is None:
-        return within(given, ask, population)
-    index, found = each_subgroup(schema, by, given, ask, population)
-    columns = ["mean", "lower", "upper"] if found[0].uncertain else ["mean"]
-    figures = [[getattr(estimate, column) for column in columns] for estimate in found]
-    table = pd.DataFrame(figures, index, columns)
-    if caveats := tuple(dict.fromkeys(own for estimate in found for own in estimate.caveats)):
-        table.attrs["caveats"] = caveats
-    return table
+@dataclass(frozen=True, eq=False)
+class Tabulation:
+    """One question, to be asked in each subgroup of ``by`` and over the rows of a population.
 
-
-def within(
-    given: Any, ask: Callable[[Any, Population | None], T], population: Population | None
-) -> T:
-    """Ask one question. Any part of ``given`` that only the population has selects its rows."""
-    return ask(*population.narrowed(given)) if population else ask(given, None)
-
-
-def each_subgroup(
-    schema: Schema,
-    by: Any,
-    given: Any,
-    ask: Callable[[dict[Label, Any], Population | None], T],
-    population: Population | None = None,
-) -> tuple[pd.Index, list[T]]:
-    """Return the subgroups' labels and answers. ``ask`` takes evidence and a population.
-
-    Subgroups that are impossible, or that the population lacks, are left out.
+    ``sample`` has the rows that the model was fitted to, if it keeps them. ``nestings`` says
+    which of some columns lie within others.
     """
-    given, index = dict(items_of("given", given)), subgroups_of(schema, by, population)
-    if twice := [name for name in index if name in given]:
-        raise DataError(f"Variable {twice[0]!r} is both in given and in by. Keep one.")
-    found, refusal = {}, None
-    subgroups = list(product(*(enumerate(values) for values in index.values())))
-    with progress("Asking each subgroup", len(subgroups), len(subgroups) > 50) as advance:
-        for subgroup in subgroups:
-            places, values = zip(*subgroup, strict=True)
-            own = dict(zip(index, values, strict=True))
-            try:
-                found[places] = within(given | own, ask, population)
-            except (ImpossibleEvidence, NotApplicable) as error:
-                refusal = error
-            advance(1)
-    if refusal and not found:
-        raise refusal
-    levels = [
-        pd.Index([_label(name, values[at[i]]) for at in found], name=name, tupleize_cols=False)
-        for i, (name, values) in enumerate(index.items())
-    ]
-    return pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0], list(found.values())
+
+    schema: Schema
+    sample: Rows | None
+    nestings: Callable[[list[Label]], Nestings]
+    given: Any
+    by: Any
+    population: Population | None
+
+    def whole(self, ask: Callable[[Any, Population | None], T]) -> T:
+        """Ask once. Any part of ``given`` that only the population has selects its rows."""
+        if self.population is None:
+            return ask(self.given, None)
+        return ask(*self.population.narrowed(self.given))
+
+    def estimates(self, ask: Callable[[Any, Population | None], Estimate]) -> Any:
+        """Return one estimate or, with ``by``, a table with a row for each subgroup's."""
+        if self.by is None:
+            return self.whole(ask)
+        index, found = self.each(ask)
+        columns = ["mean", "lower", "upper"] if found[0].uncertain else ["mean"]
+        figures = [[getattr(estimate, column) for column in columns] for estimate in found]
+        table = pd.DataFrame(figures, index, columns)
+        if caveats := tuple(dict.fromkeys(own for estimate in found for own in estimate.caveats)):
+            table.attrs["caveats"] = caveats
+        return table
+
+    def each(self, ask: Callable[[Any, Population | None], T]) -> tuple[pd.Index, list[T]]:
+        """Return the subgroups' labels and answers. ``ask`` takes evidence and a population.
+
+        Subgroups that are impossible, or that the population lacks, are left out.
+        """
+        given = dict(items_of("given", self.given))
+        index = subgroups_of(self.schema, self.by, self.sample, self.population)
+        if twice := [name for name in index if name in given]:
+            raise DataError(f"Variable {twice[0]!r} is both in given and in by. Keep one.")
+        if not index:
+            raise DataError("by names no subgroup. Give it a column, or a list of columns.")
+        if (count := math.prod(map(len, index.values()))) > MOST_SUBGROUPS:
+            raise TooLarge(
+                f"That is {count:,} subgroups, and the limit is {MOST_SUBGROUPS:,}. Name fewer "
+                "columns."
+            )
+        nestings = self.nestings([*given, *index])
+        subgroups = [dict(zip(index, own, strict=True)) for own in product(*index.values())]
+        # If none is possible, the caller has asked for just those, and the model answers.
+        subgroups = [
+            own for own in subgroups if nestings.allow(self.schema, given | own)
+        ] or subgroups
+        labels, found, refusal = [], [], None
+        with progress("Asking each subgroup", len(subgroups), len(subgroups) > 50) as advance:
+            for own in subgroups:
+                try:
+                    found.append(replace(self, given=given | own).whole(ask))
+                    labels.append(own)
+                except (ImpossibleEvidence, NotApplicable) as error:
+                    refusal = error
+                advance(1)
+        if refusal and not found:
+            raise refusal
+        levels = [
+            pd.Index([_label(name, own[name]) for own in labels], name=name, tupleize_cols=False)
+            for name in index
+        ]
+        return pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0], found
 
 
 def subgroups_of(
-    schema: Schema, by: Any, population: Population | None = None
+    schema: Schema, by: Any, rows: Rows | None, population: Population | None = None
 ) -> dict[Label, list[Any]]:
-    """Return the values of each column of ``by``: those that it lists, or else all the states."""
+    """Return the subgroups of each column of ``by``, as states or ranges.
+
+    A dict may list either. For a number, plain numbers are the cuts between its ranges. By default
+    a column has all its states, and a number is cut in the thirds of the population or the rows.
+    """
     found: dict[Label, list[Any]] = {}
-    for name in _columns_in(schema, by):
-        if isinstance(by, Mapping) and by[name] is not None:
-            found[name] = list(by[name]) if pd.api.types.is_list_like(by[name]) else [by[name]]
-        elif population and name not in schema and name in population.frame.columns:
-            found[name] = population.frame[name].dropna().drop_duplicates().sort_values().tolist()
-        elif isinstance(variable := schema[name], Discrete) and variable.groups is None:
+    for name, listed in _listed_in(schema, by).items():
+        if population and name not in schema and name in population.frame.columns:
+            column = population.frame[name]
+            found[name] = listed or column.dropna().drop_duplicates().sort_values().tolist()
+            continue
+        variable: Any = schema[name]
+        if listed is None and not is_number(variable):
             new = population.new if population and name == population.group else ()
-            found[name] = [*variable.states, *new]
-        else:
-            raise DataError(
-                f"Variable {name!r} is a number, so it has no subgroups of its own.",
-                Advice(
-                    f"List its values or ranges, as in by={{{name!r}: [pgmbayes.below(40), "
-                    "pgmbayes.at_least(40)]}.",
-                    shell=f"Give its values or ranges, as in --by '{name}<40' '{name}>=40'.",
-                ),
+            listed = [*variable.states, *new]
+        elif listed is None:
+            listed = _thirds(
+                name, population.rows if population and name in population.names else rows
             )
-        if name not in schema and not (population and name in population.frame.columns):
-            schema[name]  # This raises the error that suggests a name.
-    if not found or not all(found.values()):
-        raise DataError("by names no subgroup. Give it a column, or a list of columns.")
-    if (count := math.prod(map(len, found.values()))) > MOST_SUBGROUPS:
-        raise TooLarge(
-            f"That is {count:,} subgroups, and the limit is {MOST_SUBGROUPS:,}. Name fewer columns."
-        )
+        elif not is_number(variable) and not variable.cuts and not population:
+            _require_states(variable, listed)
+        if (is_number(variable) or variable.cuts) and all(isinstance(x, Real) for x in listed):
+            cuts = cuts_for(name, listed, Histogram.of(np.empty(0), None))
+            listed = [Range(*ends) for ends in pairwise([-math.inf, *cuts, math.inf])]
+        found[name] = listed
     return found
 
 
-def _columns_in(schema: Schema, by: Any) -> list[Label]:
-    if by is None:
-        return []
-    return list(by) if isinstance(by, Mapping) or not is_name(schema, by) else [by]
+def _require_states(variable: Discrete, listed: list[Any]) -> None:
+    """Refuse numbers that were meant as cuts, for a column that was read as states."""
+    cuts = [own for own in listed if isinstance(own, Real) and own not in variable.codes]
+    if cuts and not variable.new_state:
+        raise DataError(
+            f"Column {variable.name!r} was read as states, and {listing(cuts)} is none of them.",
+            Advice("List its states or, to cut it, pass {continuous}.", continuous=[variable.name]),
+        )
+
+
+def _thirds(name: Label, rows: Rows | None) -> list[float]:
+    """Return a number's tertiles, rounded to a fiftieth of its spread."""
+    if rows is None or not (known := rows.observed(name)).any():
+        raise DataError(
+            f"{name!r} is a number, and there are no rows from which to cut it in thirds.",
+            Advice("Give its cuts, as in {by}.", by={name: [40, 60]}),
+        )
+    numbers, levels = rows.values(name)[known], [0.05, 1 / 3, 2 / 3, 0.95]
+    weights = rows.frequencies[known]
+    low, *thirds, high = np.quantile(numbers, levels, weights=weights, method="inverted_cdf")
+    digits = -int(np.floor(np.log10((high - low or np.ptp(numbers) or 1) / 50)))
+    return sorted({round(float(cut), digits) + 0.0 for cut in thirds})
+
+
+def _listed_in(schema: Schema, by: Any) -> dict[Label, list[Any] | None]:
+    """Return the columns of ``by``, each with what the caller has listed for it, if anything."""
+    if not hasattr(by, "items"):
+        return dict.fromkeys(() if by is None else [by] if is_name(schema, by) else map(plain, by))
+    found: dict[Label, list[Any] | None] = dict.fromkeys(by.keys())
+    for name, own in by.items():
+        if isinstance(own, Real) and name in schema and is_number(schema[name]):
+            raise DataError(
+                Advice(f"Give the cuts of {name!r} as a list, as in {{by}}.", by={name: [40, 60]})
+            )
+        if own is not None:
+            found[name] = list(own) if pd.api.types.is_list_like(own) else [own]
+        if found[name] == []:
+            raise DataError(f"by lists no subgroup of {name!r}. List some, or give None for all.")
+    return found
 
 
 def _label(name: Label, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Summaries of draws and particles: effective sample sizes, errors, quantiles and intervals."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,13 @@ def resampled(weights: Array, count: int) -> Array:
     return np.repeat(positions, times).reshape(*weights.shape[:-1], count)
 
 
+@lru_cache(maxsize=4)
 def lattice(count: int) -> Array:
     """Return the midpoints of equal parts of (0, 1), in an order that spreads every run evenly."""
-    return (np.argsort(np.argsort(np.arange(count) * GOLDEN % 1.0)) + 0.5) / count
+    found = np.empty(count)
+    found[np.argsort(np.arange(count) * GOLDEN % 1.0)] = (np.arange(count) + 0.5) / count
+    found.flags.writeable = False
+    return found
 
 
 def quantiles(values: Array, weights: Array, levels: Array) -> Array:

@@ -37,6 +37,7 @@ def timeline_of(schema: Schema, purpose: str) -> Timeline:
 def window_of(ensemble: Ensemble) -> Parameters:
     """Return the draws of a dynamic posterior's window, or the numbers of a dynamic network."""
     if len(ensemble.members) > 1:
+        timeline_of(ensemble.schema, "Following a model through time")
         raise PgmBayesError(
             "An average over structures cannot be followed through time.",
             Advice("Use model.posterior().", shell="Leave out --average."),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from pgmbayes.data.nesting import Nestings
 from pgmbayes.data.schema import Array, Label, Schema
 from pgmbayes.errors import listing, warn
 from pgmbayes.families.abilities import Approximation, Conjugate, HasEquation, HasTable
@@ -196,6 +197,13 @@ class BasePosterior(Questions):
     @property
     def _diagram(self) -> Diagram:
         return self.record.diagram
+
+    def _nestings(self, names: list[Label]) -> Nestings:
+        record = self.record
+        if record.rows is not None and not record.elicited:
+            return Nestings.of(record.rows, names)
+        saved = record.attached(Nestings)
+        return saved if saved and saved.size == record.size else Nestings()
 
     def _evidence(self, given: Any = None, soft: Any = None, do: Any = None) -> Evidence:
         return evidence_for(self.record, given, soft, do)

@@ -17,7 +17,7 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import EMPTY, Array, Discrete, Label
 from pgmbayes.decisions.sensitivity import with_interval
-from pgmbayes.errors import DataError, PgmBayesError, require_share
+from pgmbayes.errors import Advice, DataError, PgmBayesError, require_share
 from pgmbayes.families.cpd import Categorical, LinearGaussian
 from pgmbayes.inference import queries
 from pgmbayes.inference.delta import derivatives as derivatives_by_node
@@ -130,6 +130,11 @@ def weight_of_evidence(
     posterior: BasePosterior, data: Any, state: Any, against: Any, prob: float
 ) -> pd.DataFrame:
     require_share("prob", prob)
+    if posterior.target is None:
+        raise PgmBayesError(
+            "Weights of evidence are about a target, and this model has none.",
+            Advice("Learn or fit it with {target}.", target=...),
+        )
     target = predictions.class_of(posterior.schema, posterior.target)
     row = predictions.rows_to_predict(data, posterior.schema, target)[1]
     if len(row) != 1:

@@ -203,6 +203,12 @@ def between_groups(posterior: Any, column: Label | None, prob: float) -> pd.Data
         column = record.design.column
     if column is not None and column == group_column(record):
         return between_groups(posterior.by_group, column, prob)
+    if record.design and column in record.design.columns and column not in record.schema:
+        raise PgmBayesError(
+            f"This model is of all the groups of {column!r} together, and cannot compare them.",
+            Advice("Analyze the table with {clusters}, and no time.", clusters=...),
+            Advice("Or make that column a parent of a regression, in the DAG of fit."),
+        )
     variable = None if column is None else record.schema[column]
     if not isinstance(variable, Discrete) or len(variable) < 3 or not record.dag.out_degree(column):
         raise PgmBayesError(

@@ -70,8 +70,38 @@ def test_a_number_is_split_by_the_ranges_that_are_listed(posterior):
     table = posterior.probability({"age": "old"}, by={"income": [pb.below(35), pb.at_least(35)]})
     assert list(table.index) == ["income < 35", "income >= 35"]
     assert table["mean"].iloc[0] < 0.5 < table["mean"].iloc[1]
-    with pytest.raises(pb.DataError, match="is a number"):
-        posterior.probability({"age": "old"}, by="income")
+
+
+@pytest.mark.parametrize(
+    "by", ["income", {"income": [35, 45]}, {"income": [pb.below(35)]}, {"region": ["north"]}]
+)
+def test_by_makes_the_same_subgroups_for_an_answer_and_for_an_effect(posterior, survey, by):
+    table = posterior.probability({"vote": "yes"}, by=by)
+    labels = [f"region = {own}" if "region" in by else own for own in table.index]
+    found = pb.effect(survey, {"vote": "yes"}, "age", adjust=[], by=by, draws=100)
+    assert list(found.subgroups) == labels
+    assert len(labels) == (3 if by in ("income", {"income": [35, 45]}) else 1)
+
+
+def test_cuts_are_refused_for_states_and_needed_without_rows(posterior, tmp_path):
+    with pytest.raises(pb.DataError, match="read as states"):
+        posterior.probability({"vote": "yes"}, by={"region": [40, 60]})
+    posterior.save(tmp_path / "model.pgmb")
+    with pytest.raises(pb.DataError, match="Give its cuts"):
+        pb.load(tmp_path / "model.pgmb").probability({"vote": "yes"}, by="income")
+
+
+def test_a_school_is_listed_only_in_its_own_district(tmp_path):
+    school = np.repeat(np.arange(6), 12)
+    score = np.random.default_rng(0).normal(size=72)
+    rows = pd.DataFrame({"school": school, "district": school // 3, "score": score})
+    dag = {"score": ["school"], "district": []}
+    fitted = pb.fit(rows, dag, discrete=["school"], clusters=False).posterior(draws=50)
+    fitted.save(tmp_path / "model.pgmb")
+    for own in (fitted, pb.load(tmp_path / "model.pgmb")):
+        table = own.expectation("score", by=["district", "school"])
+        assert list(table.index) == [(code // 3, code) for code in range(6)]
+        assert list(own.expectation("score", {"district": 1}, by="school").index) == [3, 4, 5]
 
 
 def test_impossible_subgroups_are_left_out():

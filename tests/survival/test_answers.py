@@ -201,3 +201,13 @@ def test_a_single_group_has_its_own_curve():
     own = posterior.probability({"days": pb.above(150)}, {"centre": 0})
     assert curves["mean"].iloc[0] == pytest.approx(own.mean, abs=0.01)
     assert curves["upper"].iloc[0] < curves["lower"].iloc[1]
+
+
+def test_curves_by_subgroup_take_a_condition_that_only_the_population_has():
+    rows = pd.DataFrame({"arm": ["a", "b"] * 30, "days": range(60), "died": [1, 1, 0] * 20})
+    posterior = pb.fit(rows, {"days": ["arm"]}, censored={"days": {"died": 0}}).posterior(draws=50)
+    census = pd.DataFrame({"arm": ["a", "b", "a"], "county": ["x", "x", "y"]})
+    curves = posterior.survival(given={"county": "y"}, by="arm", population=census)
+    assert (curves.condition, list(curves.curves)) == ("county = y", ["a"])
+    expected = posterior.survival(given={"arm": "a"}).at([20])["mean"]
+    np.testing.assert_allclose(curves.at([20])["mean"], expected)

@@ -133,11 +133,7 @@ def _question(options: Namespace, schema: Schema) -> dict[str, Any]:
         else _number("--values", text)
         for text in options.values
     ]
-    by: dict[Any, Any] = {}
-    for text in options.by:
-        name, _, cuts = text.rpartition("=") if inputs.is_event(text, schema) else (text, "", "")
-        edges = [_number("--by", cut) for cut in cuts.split(",") if cut]
-        by[inputs.variable_named(schema, name or text).name] = edges or None
+    by = inputs.subgroups_in(options.by, schema)
     given = inputs.assignments("--given", options.given, schema)
     asked = {"outcome": outcome, "exposure": exposure.name, "values": compared or None}
     return asked | {"by": by, "given": given}
