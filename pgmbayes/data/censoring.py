@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from pgmbayes.data.cells import distinct, is_marked, numbers
+from pgmbayes.data.cells import distinct, frequencies, is_marked, numbers
 from pgmbayes.data.rounding import FEWEST_ROWS, copies, round_between
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import EMPTY, Array, Censoring, Continuous, Label, Schema
@@ -103,15 +103,33 @@ def _among(found: list[Label], values: tuple[Label, ...]) -> Array:
     return equal | is_marked(pd.Series(found, dtype=object), list(values))
 
 
+def telling_rows(
+    frame: pd.DataFrame, stated: Mapping[Label, Censoring], weights: Label | None
+) -> list[pd.DataFrame]:
+    """Return the few rows of a chunk that ``with_censoring`` needs, in a list.
+
+    They have each status, the least time, and the two longest.
+    """
+    frame = frame if weights is None else frame[frequencies(frame, weights) > 0]
+    kept = np.zeros(len(frame), bool)
+    for name, censoring in stated.items():
+        censored, unknown = read_status(frame, censoring)
+        times = np.where(unknown, np.nan, numbers(name, frame[name]))
+        ends = np.unique(times[~np.isnan(times)])
+        kinds = [np.where(np.isin(times, [*ends[:3], *ends[-2:]]), times, 0), np.isnan(times)]
+        kinds += [distinct(frame[own])[0] for own in censoring.when if own != name]
+        kept |= pd.Series(censored).groupby([censored, *kinds]).cumcount().to_numpy() < FEWEST_ROWS
+    used = {weights, *stated, *(status for own in stated.values() for status in own.when)}
+    return [frame.loc[kept, [name in used for name in frame]]]
+
+
 def with_censoring(
-    schema: Schema, stated: Mapping[Label, Censoring], frame: pd.DataFrame, weights: Array
+    schema: Schema, stated: Mapping[Label, Censoring], frame: pd.DataFrame, weight: Label | None
 ) -> Schema:
     """Return the schema in which each duration knows its status and the end of its follow-up."""
     found = dict(schema)
-    frame, weights = frame[weights > 0], weights[weights > 0]
+    weights = np.ones(len(frame)) if weight is None else frequencies(frame, weight)
     for name, censoring in stated.items():
-        if name not in schema:
-            continue
         times = numbers(name, frame[name])
         censored, unknown = read_status(frame, censoring)
         times = np.where(unknown, np.nan, times)

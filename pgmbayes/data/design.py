@@ -180,12 +180,16 @@ def _student(draws: int, size: int, degrees: float, seed: int) -> Array:
 
 
 def design_of(
-    frame: pd.DataFrame, clusters: Sequence[Label], strata: Label | None, detected: bool = False
+    frame: pd.DataFrame,
+    clusters: Sequence[Label],
+    strata: Label | None,
+    detected: bool = False,
+    sizes: Array | None = None,
 ) -> tuple[Design, Array]:
     """Return the design that some columns of a table state, and each row's cluster.
 
     Nested ``clusters`` are taken at the outermost level. If the column of ``strata`` is among
-    them, the clusters are numbered afresh in each stratum.
+    them, the clusters are numbered afresh in each stratum. A row may stand for ``sizes`` rows.
     """
     levels = [name for name in clusters if name != strata]
     column = _outermost(frame, levels) if levels else None
@@ -201,7 +205,7 @@ def design_of(
                 clusters=False,
             ),
         )
-    _doubt(design, codes)
+    _doubt(design, np.bincount(codes, sizes).astype(int))
     inner = tuple(name for name in levels if name != column)
     return replace(design, inner=inner, detected=detected), codes
 
@@ -306,14 +310,14 @@ def _require_within_strata(frame: pd.DataFrame, column: Label, strata: Label) ->
         )
 
 
-def _doubt(design: Design, codes: Array) -> None:
+def _doubt(design: Design, sizes: Array) -> None:
     """Warn of the rows and the strata that had to be put together."""
     for name, labels, kind in (
         (design.column, design.labels, "cluster"),
         (design.stratum_column, design.stratum_labels, "stratum"),
     ):
         if None in labels:
-            rows = np.count_nonzero(pd.isna(_objects(labels))[codes])
+            rows = sizes[pd.isna(_objects(labels))].sum()
             warn(
                 f"Column {name!r} is empty in {rows:,} of the rows. They count as one {kind}, "
                 "which may widen the intervals. Give each of them its label to avoid that."

@@ -5,15 +5,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import distribution
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import DataError, kind_of, listing, require_choice
-
-T = TypeVar("T")
 
 MOST_ROWS, MOST_CELLS, LEAST_ROWS = 100_000, 2_000_000, 5_000
 """A sample has at most ``MOST_ROWS`` rows. A wide table's has fewer, down to ``LEAST_ROWS``."""
@@ -64,17 +62,15 @@ def is_dask(data: object) -> bool:
     return module is not None and isinstance(data, module.DataFrame)
 
 
-def reduce_partitions(
-    data: Any, function: Callable[[pd.DataFrame], T], add: Callable[[T, T], T]
-) -> T:
-    """Add up a function of each partition in a tree, so that only its results travel."""
-    import dask
-
-    parts = [dask.delayed(function)(partition) for partition in data.to_delayed()]
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=False)
-        parts = [dask.delayed(add)(*pair) for pair in pairs] + parts[len(parts) // 2 * 2 :]
-    return parts[0].compute()
+def added(first: Any, second: Any) -> Any:
+    """Add the results of two chunks. Tuples add by place and dicts by key, and None is nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple):
+        return tuple(map(added, first, second))
+    if isinstance(first, dict):
+        return first | {key: added(first.get(key), own) for key, own in second.items()}
+    return first + second
 
 
 def map_rows(

@@ -1,9 +1,9 @@
 """A table in memory, in files or on a cluster, as one thing: a sum over its chunks."""
 
-import operator
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from pgmbayes.data.cells import blank_marks, frequencies, marks_for, plain
-from pgmbayes.data.censoring import with_censoring
+from pgmbayes.data.censoring import telling_rows, with_censoring
 from pgmbayes.data.clocks import with_clocks
 from pgmbayes.data.coding import code_training, encode
 from pgmbayes.data.design import Design, design_of
 from pgmbayes.data.frames import (
     MOST_ROWS,
     Reservoir,
+    added,
     as_frame,
     is_dask,
     is_path,
-    reduce_partitions,
     some_of,
 )
 from pgmbayes.data.reading.options import (
@@ -35,8 +35,9 @@ from pgmbayes.data.reading.options import (
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label, Schema, Skip
 from pgmbayes.data.sequences import FEWEST_SEQUENCES, Slices, of_one_slice, windows, with_timeline
-from pgmbayes.data.skips import find_skips
+from pgmbayes.data.skips import find_skips, still_holding
 from pgmbayes.data.statistics.clustered import with_correlations
+from pgmbayes.data.subsample import Subsample
 from pgmbayes.data.typing.durations import doubt_durations
 from pgmbayes.data.typing.grouping import find_clusters
 from pgmbayes.data.typing.options import DESIGN, ColumnOptions, Role, names_in
@@ -50,10 +51,13 @@ from pgmbayes.progress import progress
 
 T = TypeVar("T")
 
-SKIP_SAMPLE = 20_000
+SKIP_SAMPLE, FIRST_ROWS = 20_000, 10_000
 
 STREAM_FROM_BYTES = 100_000_000
 """Files that hold more than this are read in chunks."""
+
+IN_MEMORY = Advice("Pass {stream}, or a pandas DataFrame.", stream=False)
+INDEPENDENT = Advice("Or take the rows as independent with {clusters}.", clusters=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,59 +76,101 @@ class InMemory:
     def total(self, function: Callable[[pd.DataFrame], T], task: str) -> T:
         return function(self.frame)
 
+    def held(self, most: int) -> "Source":
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Streamed:
-    """``chunks()`` starts a pass, which yields each chunk with the share of the table read."""
+    """``chunks()`` starts a pass, which yields each chunk with the share of the table read.
+
+    The chunks' index numbers the rows of the table.
+    """
 
     chunks: Callable[[], Iterator[tuple[pd.DataFrame, float]]]
     text: tuple[Label, ...] = ()
     categorical: tuple[Label, ...] = ()
+    whole: Callable[[], pd.DataFrame] | None = None
     warned: set[str] = field(default_factory=set)
 
     @cached_property
-    def _start(self) -> pd.DataFrame:
-        return next((as_frame(frame).iloc[:0].copy() for frame, _ in self._pass()), pd.DataFrame())
+    def head(self) -> pd.DataFrame:
+        """The first rows."""
+        first = (as_frame(frame).iloc[:FIRST_ROWS].copy() for frame, _ in self._pass())
+        return next(first, pd.DataFrame())
 
     @property
     def columns(self) -> list[Label]:
-        return list(self._start.columns)
+        return list(self.head.columns)
 
     @property
     def attrs(self) -> Mapping[Any, Any]:
-        return self._start.attrs
+        return self.head.attrs
+
+    def held(self, most: int) -> "Source":
+        """Return the table in memory if it has at most this many rows, or else as it is."""
+        lengths = accumulate(len(frame) for frame, _ in self._pass())
+        if (whole := self.whole) is None or any(rows > most for rows in lengths):
+            return self
+        return InMemory(next(warning_once((whole() for _ in [0]), self.warned)), self.text)
 
     def total(self, function: Callable[[pd.DataFrame], T], task: str) -> T:
-        return reduce(operator.add, map(function, self._with_progress(task)))
+        found, before = None, 0.0
+        with progress(task, 1.0) as advance:
+            for frame, done in self._pass():
+                found = added(found, function(frame))
+                advance(done - before)
+                before = done
+        return found  # type: ignore[return-value]
 
     def _pass(self) -> Iterator[tuple[pd.DataFrame, float]]:
         return warning_once(self.chunks(), self.warned)
 
-    def _with_progress(self, task: str) -> Iterator[pd.DataFrame]:
-        with progress(task, 1.0) as advance:
-            before = 0.0
-            for frame, done in self._pass():
-                yield frame
-                advance(done - before)
-                before = done
-
 
 @dataclass(frozen=True, eq=False)
 class Distributed:
+    """A Dask DataFrame. Once ``starts`` is known, its partitions' index numbers the rows."""
+
     frame: Any
     empty: Any
     text: tuple[Label, ...] = ()
     attrs: Mapping[Any, Any] = field(default_factory=dict)
+    starts: tuple[int, ...] = ()
 
     @property
     def columns(self) -> list[Label]:
         return list(self.frame.columns)
 
+    @property
+    def head(self) -> pd.DataFrame:
+        """The first rows."""
+        first = self.frame.partitions[0].map_partitions(pd.DataFrame.head, FIRST_ROWS)
+        return _blanked(first.compute(), self.empty)
+
+    def held(self, most: int) -> "Source":
+        """Return the table in memory if it has at most this many rows, or else numbered."""
+        starts = tuple(accumulate(self.total(lambda part: [len(part)], "Counting"), initial=0))
+        if starts[-1] > most:
+            return replace(self, starts=starts)
+        return InMemory(_blanked(as_frame(self.frame.compute()), self.empty))
+
     def total(self, function: Callable[[pd.DataFrame], T], task: str) -> T:
-        empty = self.empty
-        return reduce_partitions(
-            self.frame, lambda part: function(_blanked(part, empty)), operator.add
-        )
+        """Add up in a tree, so that only results travel. A lost task is simply run again."""
+        from dask import delayed
+
+        # A function may hold a large model, so it is sent once and not with every task.
+        work = delayed([partial(_of_partition, function, self.empty)], traverse=False, pure=False)
+        partitions = zip(self.frame.to_delayed(), self.starts or repeat(None), strict=False)
+        parts = [work[0](*partition) for partition in partitions]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=False)
+            parts = [delayed(added)(*pair) for pair in pairs] + parts[len(parts) // 2 * 2 :]
+        return parts[0].compute()
+
+
+def _of_partition(function: Callable, empty: Any, part: pd.DataFrame, start: int | None) -> Any:
+    part = part if start is None else part.set_axis(range(start, start + len(part)))
+    return function(_blanked(part, empty))
 
 
 Source = InMemory | Streamed | Distributed
@@ -148,11 +194,12 @@ def open_source(
     text = names_in(reading.get("text"))
     if stream is None:
         stream = Path(data).is_dir() or files.table_bytes(data) > STREAM_FROM_BYTES
-    if stream:
-        chunks = partial(files.read_chunks, data, empty=empty, **reading)
-        options = Options(empty, **{**reading, "text": ()})
-        return Streamed(chunks, text, tuple(files.categorical_columns(data, options)))
-    return InMemory(files.read_table(data, empty=empty, **reading), text)
+    whole = partial(files.read_table, data, empty=empty, **reading)
+    if not stream:
+        return InMemory(whole(), text)
+    categorical = files.categorical_columns(data, Options(empty, **{**reading, "text": ()}))
+    chunks = partial(files.read_chunks, data, empty=empty, **reading)
+    return Streamed(chunks, text, tuple(categorical), whole)
 
 
 def declared_weights(source: Source, others: Container[Label]) -> tuple[Label | None, bool]:
@@ -195,8 +242,13 @@ class Dataset:
     """Whether the rows follow those that a dynamic model has learned from."""
 
     @classmethod
-    def surveyed(cls, source: Source, options: ColumnOptions, empty: Any) -> "Dataset":
-        """Read a source once, to decide its schema. ``empty`` is what it was opened with."""
+    def surveyed(
+        cls, source: Source, options: ColumnOptions, empty: Any, clustered: bool = False
+    ) -> "Dataset":
+        """Read a source, to decide its schema. ``empty`` is what it was opened with.
+
+        A table in chunks may have clusters only if the caller can fit it ``clustered``.
+        """
         categorical = source.categorical if isinstance(source, Streamed) else None
         options = replace(options, text=source.text, categorical=categorical)
         stated = options.weights is not None or WEIGHTS not in source.attrs
@@ -204,23 +256,23 @@ class Dataset:
             options = _with_declared_weights(options, source)
         columns = [plain_scalar(name) for name in source.columns]
         names, detected = options.used(columns), options.clusters is None
-        if detected and isinstance(source, InMemory):
-            options = options.with_clusters(find_clusters(source.frame, options.unnamed(columns)))
+        sampled: Any = None
+        if isinstance(source, InMemory):
+            frame = source.frame
+        else:
+            look = partial(survey, names=names, options=options)
+            sampled = source.total(partial(Reservoir.of, function=look), "Finding states")
+            frame = sampled.frame
+        if detected and (sampled is None or sampled.total.weights.rows):
+            share = min(len(frame) / sampled.total.weights.rows, 1) if sampled else 1.0
+            options = options.with_clusters(find_clusters(frame, options.unnamed(columns), share))
             names = options.used(columns)
-        design, clusters = _design_in(source, options, detected)
+        design, clusters = _design_in(source, options, detected, clustered)
         slices = None
         if options.time is not None:
             table = counted(frame_for_design(source), options.weights)
             slices, options = with_clocks(table, names, options)
-        look, kept = partial(survey, names=names, options=options), None
-        if isinstance(source, InMemory):
-            found = look(source.frame)
-        else:
-            sampled = source.total(partial(Reservoir.of, function=look), "Finding states")
-            found, kept = sampled.total, sampled.frame
-            if detected and found.weights.rows:
-                share = min(len(kept) / found.weights.rows, 1)
-                _require_no_clusters(find_clusters(kept, options.unnamed(columns), share))
+        found = sampled.total if sampled else survey(frame, names, options)
         schema = infer_schema(found, names, options)
         if options.weights is not None and not options.sampling:
             doubt_frequencies(options.weights, found.weights, schema, stated)
@@ -231,20 +283,21 @@ class Dataset:
             for name in roles
         )
         schema = replace(schema, marks=marks, left_out=schema.left_out + named)
-        frame: Any = source.frame if isinstance(source, InMemory) else kept
-        if options.censored:
-            weights = options.weights
-            counts = np.ones(len(frame)) if weights is None else frequencies(frame, weights)
-            schema = with_censoring(schema, options.censored, frame, counts)
+        if durations := {name: own for name, own in options.censored.items() if name in schema}:
+            keep = partial(telling_rows, stated=durations, weights=options.weights)
+            table = pd.concat(source.total(keep, "Finding durations"))
+            schema = with_censoring(schema, durations, table, options.weights)
         elif not options.censoring_stated:
             doubt_durations(frame, schema, options.roles)
         if any(column.rows < found.rows for column in found.columns.values()):
-            schema = replace(schema, skips=_skips_in(frame, schema, options))
+            schema = replace(schema, skips=_skips_in(source, frame, schema, options))
         if slices is not None:
             schema = with_timeline(schema, counted(frame, options.weights), slices)
         elif detected and design is None and isinstance(source, InMemory):
             design, clusters = find_stretches(counted(frame, options.weights), schema)
-        weights = options.weights, options.sampling
+        elif detected and design is None and clustered:
+            _require_no_series(find_stretches(source.head, schema)[0])  # type: ignore[union-attr]
+        weights, kept = (options.weights, options.sampling), frame if sampled else None
         return cls(source, schema, options.target, *weights, found, kept, design, clusters)
 
     @cached_property
@@ -288,16 +341,26 @@ class Dataset:
 
     def total(self, function: Callable[[Rows], T]) -> T:
         """Return the sum, over the chunks, of a function of their rows that have a class."""
-        schema, target, weights = self.schema, self.target, self.weights
+        target = self.target
         if self.rows is not None:
             return function(self.rows.with_class(target))
-        scale = self.weight_scale
+        return self._total(lambda rows, _: function(rows.with_class(target)), "Counting")
+
+    @cached_property
+    def subsample(self) -> Subsample | None:
+        """The rows that stand for a table that is long or not in memory."""
+        return Subsample.of(self._total) if self.rows is None else Subsample.if_long(self.rows)
+
+    def _total(self, function: Callable[[Rows, int], T], task: str) -> T:
+        schema, weights, scale, design = self.schema, self.weights, self.weight_scale, self.design
 
         def of_chunk(frame: pd.DataFrame) -> T:
-            rows = code_training(frame, schema, weights).with_class(target)
-            return function(scaled(rows, scale))
+            rows = scaled(code_training(frame, schema, weights), scale)
+            if design is not None:
+                rows = replace(rows, design=design, clusters=design.codes(counted(frame, weights)))
+            return function(rows, frame.index[0] if len(frame) else 0)
 
-        return self.source.total(of_chunk, "Counting")
+        return self.source.total(of_chunk, task)
 
 
 def frame_for_design(source: Source) -> pd.DataFrame:
@@ -305,7 +368,7 @@ def frame_for_design(source: Source) -> pd.DataFrame:
     if not isinstance(source, InMemory):
         raise DataError(
             "Clusters, strata and times need the rows in memory.",
-            Advice("Pass {stream}, or a pandas DataFrame.", stream=False),
+            IN_MEMORY,
         )
     return source.frame
 
@@ -315,26 +378,40 @@ def counted(frame: pd.DataFrame, weights: Label | None) -> pd.DataFrame:
     return frame if weights is None else frame[frequencies(frame, weights) > 0]
 
 
-def _require_no_clusters(found: tuple[Label, ...]) -> None:
-    """Refuse a table that is not in memory if some of its columns seem to name groups."""
-    if found:
+def _require_no_series(found: Design | None) -> None:
+    """Refuse a table that is not in memory if its rows follow each other in time."""
+    if found and found.clock:
         raise DataError(
-            f"The rows seem to come in the groups of {listing(found)}, and clusters need the rows "
-            "in memory.",
-            Advice("Pass {stream}, or a pandas DataFrame.", stream=False),
-            Advice("Or take the rows as independent with {clusters}.", clusters=False),
+            f"The rows seem to follow each other in {found.clock.time!r}, and a series needs the "
+            "rows in memory.",
+            IN_MEMORY,
+            Advice("Or name a column of long periods, such as years, in {clusters}.", clusters=...),
+            INDEPENDENT,
         )
 
 
 def _design_in(
-    source: Source, options: ColumnOptions, detected: bool
+    source: Source, options: ColumnOptions, detected: bool, clustered: bool
 ) -> tuple[Design | None, Array | None]:
     """Return the design that the options state, and the cluster of each row that counts."""
-    if not options.having(*DESIGN):
+    if not (names := list(options.having(*DESIGN))):
         return None, None
-    if not len(frame := counted(frame_for_design(source), options.weights)):
+    clusters, weights = options.clusters or (), options.weights
+    if clusters and options.time is None and not isinstance(source, InMemory):
+        if clustered:
+            sizes = source.total(partial(_sizes_of_groups, names, weights), "Finding clusters")
+            groups = pd.DataFrame(list(sizes), columns=names, dtype=object)
+            rows = np.array(list(sizes.values()))
+            return design_of(groups, clusters, options.strata, detected, rows)[0], None
+        if detected:
+            raise DataError(
+                f"The rows seem to come in the groups of {listing(clusters)}, and clusters need "
+                "the rows in memory.",
+                IN_MEMORY,
+                INDEPENDENT,
+            )
+    if not len(frame := counted(frame_for_design(source), weights)):
         return None, None
-    clusters = options.clusters or ()
     if options.time is not None and (
         not clusters or frame[clusters[0]].nunique() < FEWEST_SEQUENCES
     ):
@@ -347,11 +424,23 @@ def _design_in(
     return design_of(frame, clusters, options.strata, detected and bool(clusters))
 
 
-def _skips_in(frame: pd.DataFrame, schema: Schema, options: ColumnOptions) -> tuple[Skip, ...]:
+def _sizes_of_groups(names: list[Label], weights: Label | None, frame: pd.DataFrame) -> dict:
+    groups = counted(frame, weights)[names].astype(object)
+    return groups.value_counts(dropna=False, sort=False).to_dict()
+
+
+def _skips_in(
+    source: Source, frame: pd.DataFrame, schema: Schema, options: ColumnOptions
+) -> tuple[Skip, ...]:
     """Find the skip patterns. A large table is searched in full only if a sample of it has one."""
     weights, step = None if options.sampling else options.weights, -(-len(frame) // SKIP_SAMPLE)
     found = find_skips(encode(frame.iloc[::step], schema, weights)[0])
-    return find_skips(encode(frame, schema, weights)[0]) if found and step > 1 else found
+    found = find_skips(encode(frame, schema, weights)[0]) if found and step > 1 else found
+    if not found or isinstance(source, InMemory):
+        return found
+    coded = partial(encode, schema=replace(schema, skips=found), weights=weights)
+    holding = source.total(lambda chunk: [still_holding(coded(chunk)[0])], "Checking gaps")
+    return tuple(skip for skip in found if all(skip in own for own in holding))
 
 
 def _weight_sums(rows: Rows) -> WeightSums:

@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from pgmbayes.data.censoring import log_rank_scores
+from pgmbayes.data.frames import added
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import EMPTY, Array, Discrete, Label, Variable
@@ -176,10 +177,7 @@ class _Comparisons:
     pairs: Mapping[tuple[Label, bool, Label | None], tuple[Any, Any]]
 
     def __add__(self, other: Self) -> "_Comparisons":
-        theirs = other.pairs
-        return _Comparisons(
-            {key: (a + theirs[key][0], b + theirs[key][1]) for key, (a, b) in self.pairs.items()}
-        )
+        return _Comparisons(added(self.pairs, other.pairs))
 
     def nodes_that_matter(self) -> list[Label]:
         nodes, found = [], []

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from pgmbayes.data.frames import added
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Variable
@@ -360,12 +361,4 @@ class Tally:
         return cls(statistics, baselines, size)
 
     def __add__(self, other: Self) -> "Tally":
-        return Tally(
-            _added(self.statistics, other.statistics),
-            _added(self.baselines, other.baselines),
-            self.size + other.size,
-        )
-
-
-def _added(first: Mapping, second: Mapping) -> dict[Label, Statistics]:
-    return {name: statistics + second[name] for name, statistics in first.items()}
+        return Tally(**added(vars(self), vars(other)))
