@@ -1,18 +1,20 @@
 """What a posterior has found: the variables that go most with the target, and in which direction.
 
-Rows simulated from the mean network rank the variables and choose the two groups to compare. The
-figures and intervals then come from the posterior itself.
+The pages have one measure of strength, the correlation ratio: the square root of the share of an
+outcome's variance that another variable explains by itself. It runs from 0 to 1, and for a straight
+line it is the size of the correlation. Rows simulated from the mean network give the strengths and
+choose the two groups to compare. The figures and intervals then come from the posterior itself.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from pgmbayes.data.rounding import FEWEST_ROWS
-from pgmbayes.data.schema import Array, Discrete, Label, Variable
+from pgmbayes.data.schema import Array, Label, Schema, Variable
 from pgmbayes.data.timeline import FIRST
 from pgmbayes.inference import queries
 from pgmbayes.inference.estimate import Estimate
@@ -21,12 +23,16 @@ from pgmbayes.inference.evidence import code_evidence
 from pgmbayes.inference.follow_up import followed_to
 from pgmbayes.inference.summaries import equal_tailed
 from pgmbayes.inference.survival import round_times
-from pgmbayes.report.words import apart, number, percent
+from pgmbayes.report.words import apart, number, percent, percentage, plain_name
 
-MOST_FINDINGS, SIMULATED_CELLS, MOST_SIMULATED = 6, 2_000_000, 20_000
+MOST_FINDINGS, MOST_STATES = 6, 10
+SIMULATED_CELLS, FEWEST_SIMULATED, MOST_SIMULATED = 200_000, 4_000, 20_000
 
 SMALLEST_GROUP = 0.03
 """A rarer state is not compared, as the extremes of many rare states are mostly noise."""
+
+TAIL = 0.005
+"""A number's tails are cut at this share, so that no single simulated row decides a strength."""
 
 SURENESS = ((0.995, "almost certain"), (0.97, "very probable"), (0.85, "probable"), (0, "unclear"))
 
@@ -38,11 +44,13 @@ class Finding:
     outcome: Label
     state: Label | None
     variable: Label
+    strength: float
+    choices: tuple[Any, ...]
+    """All the variable's common groups in their order, as ``given`` takes them."""
+    events: tuple[Any, Any]
+    """The two of them that are compared. The one with the lower estimate comes first."""
     groups: tuple[str, str]
     estimates: tuple[Estimate, Estimate]
-    """The lower of the two comes first."""
-    events: tuple[Any, Any] = (None, None)
-    """The two groups, as ``given`` takes them."""
 
     @property
     def quantity(self) -> str:
@@ -62,7 +70,7 @@ class Finding:
             shown, (size, lower, upper) = apart(high.mean, low.mean), apart(*gap)
             start, other = f"The mean of {self.outcome} is {shown[0]}", shown[1]
         else:
-            shown = [_percentage(own.mean) for own in (high, low)]
+            shown = [percentage(own.mean) for own in (high, low)]
             size, lower, upper = (number(100 * x, 2 if abs(x) >= 0.01 else 1) for x in gap)
             size += " points"
             start = f"{self.outcome} is {self.state} in {shown[0]} of cases"
@@ -74,53 +82,145 @@ class Finding:
         )
 
 
-def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) -> list[Finding]:
-    """Return the strongest associations with the target or, without one, along the arcs.
+class Contrast(NamedTuple):
+    """The groups of a variable that are common enough to compare, and the outcome in each."""
 
-    A censored duration is taken as whether it has ended by a round time, and only as an outcome.
+    events: list[Any]
+    states: list[Any]
+    means: Array
+    """``(states, groups)``: the share of each state, or a number's mean as the only state."""
+    explained: Array
+    """For each state, the variance that lies between the groups."""
+
+
+@dataclass(frozen=True, eq=False)
+class Associations:
+    """Rows simulated from a mean network, and how strongly their columns go with each other.
+
+    As an outcome, a censored duration is taken as whether it has ended by its ``horizons`` time.
     """
-    schema, target = posterior.schema, posterior.target if target is None else target
-    if target is None and len(schema.durations) == 1:
-        (target,) = schema.durations
-    size = int(np.clip(SIMULATED_CELLS // len(schema), 2000, MOST_SIMULATED))
-    rows = posterior._at_means().simulate(size, seed=0)
-    groups = {name: _groups(schema[name], rows[name]) for name in schema}
-    pairs = [(name, target) for name in schema if name not in (target, *schema.durations)]
-    pairs = list(posterior.dag.edges) if target is None else pairs
-    horizons = {name: _horizon(rows[name], schema[name]) for name in schema.durations}
-    for name, time in horizons.items():
-        rows[name] = (rows[name] <= time) * 1.0
-    if (timeline := schema.timeline) is not None:
-        pairs = [
-            (a, b)
-            for a, b in pairs
-            if a != FIRST and (timeline.changing([b]) or b == posterior.target)
-        ]
-    record = posterior.record
+
+    schema: Schema
+    rows: pd.DataFrame
+    horizons: dict[Label, float]
+    found: dict[Any, list[Finding]] = field(default_factory=dict)
+
+    def strength(self, variable: Label, outcome: Label) -> float:
+        """Return the correlation ratio, with a number that explains cut into about its tenths."""
+        groups, _, _, values = self._paired(variable, outcome, 10)
+        counts = np.bincount(groups)
+        if (used := np.count_nonzero(counts)) < 2 or not (total := values.var(axis=1).sum()) > 0:
+            return 0.0
+        share = _between(groups, values, np.flatnonzero(counts))[1].sum() / total
+        by_chance = (used - 1) / len(groups)
+        return float(np.sqrt(np.clip((share - by_chance) / (1 - by_chance), 0, 1)))
+
+    def contrast(self, variable: Label, outcome: Label, least: float) -> Contrast | None:
+        """Compare states, or about a number's thirds, that have the share ``least`` of the rows."""
+        groups, events, states, values = self._paired(variable, outcome, 3)
+        fewest = max(min(SMALLEST_GROUP, 1 / len(events)) * len(groups), least * len(self.rows), 1)
+        common = np.flatnonzero(np.bincount(groups) >= fewest)
+        if len(common) < 2 or not values.var(axis=1).sum() > 0:
+            return None
+        return Contrast([events[n] for n in common], states, *_between(groups, values, common))
+
+    def _paired(
+        self, variable: Label, outcome: Label, parts: int
+    ) -> tuple[Array, list[Any], list[Any], Array]:
+        """Return the rows' groups, the groups' events, the outcome's states and their indicators.
+
+        A cell is empty where its column does not apply, and such a row is left out.
+        """
+        given, column = self.rows[variable], self.rows[outcome]
+        both = given.notna().to_numpy() & column.notna().to_numpy()
+        if not both.any():
+            return np.zeros(0, int), [None], [None], np.zeros((1, 0))
+        groups, events = _groups(given[both], parts)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes, states = column.cat.codes.to_numpy()[both], list(column.cat.categories)
+            counts = np.bincount(codes, minlength=len(states))
+            frequent = np.argsort(-counts, kind="stable")[:MOST_STATES]
+            # Of two states either would do, and the rarer is usually the one of interest.
+            frequent = frequent[1:] if len(states) == 2 else frequent
+            return groups, events, [states[n] for n in frequent], codes == frequent[:, None]
+        values = column.to_numpy(float)[both]
+        if outcome in self.horizons:
+            horizon = self.horizons[outcome]
+            return groups, events, [Range(high=horizon)], values[None] <= horizon
+        return groups, events, [None], values.clip(*np.quantile(values, [TAIL, 1 - TAIL]))[None]
+
+
+_ASSOCIATIONS = WeakKeyDictionary[Any, Associations]()
+
+
+def associations(posterior: Any) -> Associations:
+    """Return a posterior's associations. They are kept, as the report and explorer both ask."""
+    if posterior not in _ASSOCIATIONS:
+        schema = posterior.schema
+        size = int(np.clip(SIMULATED_CELLS // len(schema), FEWEST_SIMULATED, MOST_SIMULATED))
+        rows = posterior._at_means().simulate(size, seed=0)
+        horizons = {name: _horizon(rows[name], schema[name]) for name in schema.durations}
+        _ASSOCIATIONS[posterior] = Associations(schema, rows, horizons)
+    return _ASSOCIATIONS[posterior]
+
+
+def subject(posterior: Any) -> Label | None:
+    """Return what the findings are about: the target, or else the only censored duration."""
+    durations = list(posterior.schema.durations)
+    return durations[0] if posterior.target is None and len(durations) == 1 else posterior.target
+
+
+def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) -> list[Finding]:
+    """Return the strongest associations with the target or, without one, along the arcs."""
+    target, simulated = subject(posterior) if target is None else target, associations(posterior)
+    if (target, prob) in simulated.found:
+        return simulated.found[target, prob]
+    record, chosen = posterior.record, list[tuple[Label, Label, float, Contrast]]()
     least = FEWEST_ROWS / record.size if record.size and not record.elicited else 0.0
-    ranked = []
-    for variable, outcome in pairs:
-        # A cell is empty where its column does not apply.
-        both = rows[[variable, outcome]].notna().all(axis=1).to_numpy()
-        if getattr(schema[variable], "new_state", False):  # No row has shown such a group.
-            both = both & (groups[variable][0] < len(schema[variable]) - 1)
-        if both.any():
-            own = groups[variable][0][both], schema[outcome], rows[outcome][both]
-            ranked += [(*one, variable, outcome) for one in _comparison(*own, least / both.mean())]
-    ranked.sort(key=lambda one: -one[0])
-    ensemble, chosen = replace(posterior._ensemble, rows=None), []
-    for _, state, places, variable, outcome in ranked[:MOST_FINDINGS]:
-        events = [groups[variable][1][place] for place in places]
-        asked = state
-        if outcome in horizons:
-            asked, state = Range(high=horizons[outcome]), f"at most {horizons[outcome]:,.10g}"
-        found = [
-            (_estimate(ensemble, schema, outcome, asked, {variable: e}, prob), e) for e in events
-        ]
-        (low, first), (high, second) = sorted(found, key=lambda pair: pair[0].mean)
-        words = _words(variable, first), _words(variable, second)
-        chosen.append(Finding(outcome, state, variable, words, (low, high), (first, second)))
-    return chosen
+    strengths = {pair: simulated.strength(*pair) for pair in _pairs(posterior, target)}
+    for pair in sorted(strengths, key=strengths.__getitem__, reverse=True):
+        if len(chosen) < MOST_FINDINGS and (contrast := simulated.contrast(*pair, least)):
+            chosen.append((*pair, strengths[pair], contrast))
+    ensemble, found = replace(posterior._ensemble, rows=None), list[Finding]()
+    for variable, outcome, strength, (choices, states, means, explained) in chosen:
+        # The first finding's state serves for the others, unless another says much more.
+        usual = [bool(found) and state == found[0].state for state in states]
+        best = np.argmax(explained * np.where(usual, 3, 1))
+        state, events = states[best], [choices[means[best].argmin()], choices[means[best].argmax()]]
+        if events[0] is events[1]:
+            continue
+        both = [(_estimate(ensemble, outcome, state, {variable: e}, prob), e) for e in events]
+        (low, first), (high, second) = sorted(both, key=lambda pair: pair[0].mean)
+        name = plain_name(posterior.schema, variable)
+        words = f"{name} is {group_name(first)}", f"{name} is {group_name(second)}"
+        state = group_name(state) if isinstance(state, Range) else state
+        compared = tuple(choices), (first, second), words, (low, high)
+        found.append(Finding(outcome, state, variable, strength, *compared))
+    return simulated.found.setdefault((target, prob), found)
+
+
+def group_name(event: Any) -> str:
+    """Name a state, or a range of a number, so that it follows "is"."""
+    if not isinstance(event, Range):
+        return str(event)
+    if np.isinf(event.low):
+        return f"at most {event.high:,.10g}"
+    upper = "" if np.isinf(event.high) else f" and at most {event.high:,.10g}"
+    return f"above {event.low:,.10g}{upper}"
+
+
+def _pairs(posterior: Any, target: Label | None) -> list[tuple[Label, Label]]:
+    """Return each variable that a finding may be about, with its outcome.
+
+    A duration is only an outcome. Clusters, and the nodes that only serve a window, are neither.
+    """
+    schema, timeline = posterior.schema, posterior.schema.timeline
+    pairs = list(posterior.dag.edges) if target is None else [(name, target) for name in schema]
+    barred = {target, *schema.durations, *(v.name for v in schema.discrete if v.new_state)}
+    if timeline is not None:
+        barred |= {FIRST, *timeline.summaries}
+        pairs = [(a, b) for a, b in pairs if timeline.changing([b]) or b == target]
+    return [(variable, outcome) for variable, outcome in pairs if variable not in barred]
 
 
 def _horizon(times: pd.Series, variable: Variable) -> float:
@@ -129,67 +229,27 @@ def _horizon(times: pd.Series, variable: Variable) -> float:
     return float(choices[np.abs(choices - times[times < end].quantile(0.7)).argmin()])
 
 
-def _groups(variable: Variable, column: pd.Series) -> tuple[Array, list[Any]]:
-    """Return each row's group and each group's event: the states, or about a number's thirds."""
-    if isinstance(column.dtype, pd.CategoricalDtype) and isinstance(variable, Discrete):
-        return column.cat.codes.to_numpy(), list(variable.states)
+def _groups(column: pd.Series, parts: int) -> tuple[Array, list[Any]]:
+    """Return each row's group and each group's event: the states, or parts with round ends."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(), list(column.cat.categories)
     values = column.to_numpy(float)
-    thirds = np.nanquantile(values, [1 / 3, 2 / 3], method="lower")
-    digits = 1 - int(np.floor(np.log10(np.ptp(thirds) or np.nanstd(values) or 1)))
-    cuts = np.unique(np.round(thirds, digits) + 0.0)
+    cuts = np.quantile(values, np.arange(1, parts) / parts, method="lower")
+    digits = 1 - int(np.floor(np.log10(np.ptp(cuts) or values.std() or 1)))
+    cuts = np.unique(np.round(cuts, digits) + 0.0)
     ends = [-np.inf, *cuts.tolist(), np.inf]
     return np.searchsorted(cuts, values), list(map(Range, ends[:-1], ends[1:]))
 
 
-def _comparison(
-    groups: Array, outcome: Variable, column: pd.Series, least: float
-) -> Iterator[tuple[float, Any, tuple[int, int]]]:
-    """Yield the part of the outcome's variance that the groups explain, and what to compare.
-
-    A group with under the share ``least`` of the rows is never compared.
-    """
-    counts = np.bincount(groups)
-    common = np.flatnonzero(
-        counts >= max(min(SMALLEST_GROUP, 1 / len(counts)), least) * len(groups)
-    )
-    if isinstance(column.dtype, pd.CategoricalDtype) and isinstance(outcome, Discrete):
-        codes = column.cat.codes.to_numpy()
-        frequent = np.argsort(-np.bincount(codes, minlength=len(outcome)), kind="stable")[:10]
-        # Of two states either would do, and the rarer is usually the one of interest.
-        frequent = frequent[1:] if len(outcome) == 2 else frequent
-        values, states = codes == frequent[:, None], [outcome.states[code] for code in frequent]
-    else:
-        values, states = column.to_numpy(float)[None], [None]
-    if len(common) < 2 or not (total := values.var(axis=1).sum()) > 0:
-        return
-    means = np.array([np.bincount(groups, own)[common] / counts[common] for own in values])
-    explained = (means - values.mean(axis=1, keepdims=True)) ** 2 @ counts[common] / len(groups)
-    best = explained.argmax()
-    places = int(common[means[best].argmin()]), int(common[means[best].argmax()])
-    if places[0] != places[1]:
-        yield float(explained.sum() / total), states[best], places
+def _between(groups: Array, values: Array, chosen: Array) -> tuple[Array, Array]:
+    """Return the chosen groups' means of ``(states, rows)``, and the variance between them."""
+    counts = np.bincount(groups)[chosen]
+    means = np.array([np.bincount(groups, own)[chosen] / counts for own in values])
+    return means, (means - values.mean(axis=1, keepdims=True)) ** 2 @ counts / len(groups)
 
 
-def _estimate(
-    ensemble: Any, schema: Any, outcome: Label, state: Any, given: dict, prob: float
-) -> Estimate:
-    evidence = code_evidence(schema, given)
+def _estimate(ensemble: Any, outcome: Label, state: Any, given: dict, prob: float) -> Estimate:
+    evidence = code_evidence(ensemble.schema, given)
     if state is None:
         return queries.expectation(ensemble, outcome, evidence, prob=prob)
     return queries.probability(ensemble, {outcome: state}, evidence, prob=prob)
-
-
-def _words(variable: Label, event: Any) -> str:
-    if not isinstance(event, Range):
-        return f"{variable} is {event}"
-    if np.isinf(event.low):
-        return f"{variable} is at most {event.high:,.10g}"
-    if np.isinf(event.high):
-        return f"{variable} is above {event.low:,.10g}"
-    return f"{variable} is between {event.low:,.10g} and {event.high:,.10g}"
-
-
-def _percentage(probability: float) -> str:
-    if not 0.001 <= probability <= 0.999:
-        return "under 0.1%" if probability < 0.5 else "over 99.9%"
-    return f"{probability:.{0 if 0.1 <= probability <= 0.9 else 1}%}"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pgmbayes.data.parent_set import ParentSet
+from pgmbayes.data.schema import Label, Schema
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -37,6 +38,24 @@ def share(value: float, places: int = 3) -> str:
 
 def percent(prob: float) -> str:
     return f"{100 * prob:g}%"
+
+
+def percentage(probability: float) -> str:
+    """Write a probability as a percentage, with a decimal only near the ends."""
+    if not 0.001 <= probability <= 0.999:
+        return "under 0.1%" if probability < 0.5 else "over 99.9%"
+    return f"{probability:.{0 if 0.1 <= probability <= 0.9 else 1}%}"
+
+
+def plain_name(schema: Schema, label: Label) -> str:
+    """Name a node for a reader. A dynamic network's lags are named by their columns."""
+    timeline = schema.timeline
+    if timeline is not None and label in timeline.earlier:
+        name, steps = timeline.earlier[label]
+        return f"the previous {name}" if steps == 1 else f"{name} {steps} steps earlier"
+    if timeline is not None and label in timeline.summaries:
+        return f"the whole past of {timeline.summaries[label].name}"
+    return str(label)
 
 
 def counted(count: float, noun: str) -> str:
