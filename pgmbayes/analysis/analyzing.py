@@ -10,23 +10,29 @@ from pgmbayes.analysis.screening import (
     doubt_codes,
     doubt_few_values,
     doubt_skipped_groups,
-    require_readable,
-    require_within_limits,
+    require_few_columns,
+    require_room,
     with_next_counts,
 )
+from pgmbayes.data.frames import is_path
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Label
 from pgmbayes.data.sequences import description_of_time
 from pgmbayes.data.sources import Dataset, open_source
-from pgmbayes.data.typing.options import ColumnKeywords, ColumnOptions, takes_column_keywords
+from pgmbayes.data.subsample import Subsample, most_held
+from pgmbayes.data.typing.options import (
+    DESIGN,
+    ColumnKeywords,
+    ColumnOptions,
+    takes_column_keywords,
+)
 from pgmbayes.errors import listing, require_whole, seed_of
 from pgmbayes.families.adaptive.clustering import effect_on_mean, value_by_cluster
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.families.prior import Prior
 from pgmbayes.families.terms import MOST_INDICATORS
-from pgmbayes.fitting.imputing import Checkpoint
-from pgmbayes.fitting.sweeps import incomplete, log_density
+from pgmbayes.fitting.sweeps import log_density
 from pgmbayes.model import dynamics
 from pgmbayes.model.learning import model_of
 from pgmbayes.posterior.posterior import Posterior
@@ -49,6 +55,7 @@ def analyze(
     require: Iterable[Arc] = (),
     forbid: Iterable[Arc] = (),
     max_parents: int | None = None,
+    stream: bool | None = None,
     **columns: Unpack[ColumnKeywords],
 ) -> Posterior:
     """Describe a table by a network whose credible intervals hold on real data.
@@ -61,8 +68,8 @@ def analyze(
     Parameters
     ----------
     data : DataFrame or path
-        A table of at most 1,000 columns and 10 million cells, or 1 GB in a file. It is read into
-        memory.
+        A pandas, Polars or Dask DataFrame, a table file, or a folder of files, with at most 1,000
+        columns. In a long table the forms are chosen on a sample, and then fitted to all the rows.
     target : label, optional
         The column to predict, discrete or numeric. It comes last and gets the richest regression.
     seed : int or Generator, default 0
@@ -73,6 +80,8 @@ def analyze(
         Arcs that the network must have, and arcs that it may not have.
     max_parents : int, optional
         The most parents of a node. By default it is 24, and 100 for the target.
+    stream : bool, optional
+        As in `fit`.
 
     Returns
     -------
@@ -93,38 +102,51 @@ def analyze(
     options = ColumnOptions.of(
         target, columns, numeric_target=True, imputed_target=True, regressions=True
     )
-    require_readable(data)
-    source: Any = open_source(data, columns["empty"], False, columns["reading"])
-    require_within_limits(len(source.frame), len(options.used(list(source.columns))), draws)
-    arcs = [name for arc in (*search.require, *search.forbid) for name in arc]
-    options = dynamics.of_one_row(options, arcs, source.columns)
-    dataset = Dataset.surveyed(source, options, columns["empty"])
-    if options.time is not None:
-        dataset = dynamics.in_windows(dataset, options.lags)
-    assert dataset.rows is not None
-    schema, target = with_next_counts(dataset.rows, dataset.target), dataset.target
-    dataset = dataset if schema is dataset.schema else replace(dataset, schema=schema)
-    dataset = dynamics.with_past(dataset, regressions=True)
-    schema, search = dataset.schema, dynamics.within_time(search, dataset.schema)
+    dataset = _dataset(data, options, search, stream, columns)
+    schema, target, rows = dataset.schema, dataset.target, _typical_rows(dataset)
+    search = dynamics.within_time(search, schema)
     search.require_feasible(schema, target)
-    assert dataset.rows is not None
-    kept = dataset.rows
-    rows = kept if kept.frequencies.all() else kept.take(kept.frequencies > 0)
-
+    require_room(rows, draws)
     doubt_few_values(rows)
     doubt_codes(rows)
     doubt_skipped_groups(schema, target)
     parents = dynamics.with_first(choose_parents(rows, target, search), schema)
-    model = model_of(dataset, parents, Prior(), dict.fromkeys(parents, Adaptive()))
-    posterior = model.posterior(seed=seed, draws=draws)
-    return with_account(posterior, list(parents), model.record.checkpoint)
+    model = model_of(dataset, parents, Prior(), dict.fromkeys(parents, Adaptive()), sampled=True)
+    return with_account(model.posterior(seed=seed, draws=draws), list(parents), model.record)
 
 
-def with_account(posterior: Any, order: list[Label], checkpoint: Checkpoint | None) -> Posterior:
-    """Add the arcs' strengths and the notes. ``checkpoint`` has the rows as they were imputed."""
-    strengths = {} if checkpoint is None else _strengths(posterior, order, checkpoint.filled)
+def _dataset(
+    data: Any, options: ColumnOptions, search: Search, stream: bool | None, columns: Any
+) -> Dataset:
+    """Open a table and decide its variables. One that is fitted whole is read into memory."""
+    if is_path(data) and (options.time is not None or (options.strata and not options.clusters)):
+        stream = stream or False
+    source = open_source(data, columns["empty"], stream, columns["reading"])
+    require_few_columns(width := len(options.used(source.columns)))
+    has_design = bool(options.having(*DESIGN)) or options.time is not None
+    source = source.held(most_held(width, has_design))
+    arcs = [name for arc in (*search.require, *search.forbid) for name in arc]
+    options = dynamics.of_one_row(options, arcs, source.columns)
+    dataset = Dataset.surveyed(source, options, columns["empty"], clustered=True)
+    if options.time is not None:
+        dataset = dynamics.in_windows(dataset, options.lags)
+    schema = with_next_counts(_typical_rows(dataset), dataset.target)
+    dataset = dataset if schema is dataset.schema else replace(dataset, schema=schema)
+    return dynamics.with_past(dataset, regressions=True)
+
+
+def _typical_rows(dataset: Dataset) -> Rows:
+    """Return the rows that count or, of a long table, a sample that stands for them."""
+    rows: Any = dataset.subsample.representative() if dataset.subsample else dataset.rows
+    return rows if rows.frequencies.all() else rows.take(rows.frequencies > 0)
+
+
+def with_account(posterior: Any, order: list[Label], fitted: Record) -> Posterior:
+    """Add the arcs' strengths and the notes, given the record that the posterior was drawn from."""
+    start = fitted.checkpoint
+    strengths = {} if start is None else _strengths(posterior, order, start.filled)
     posterior = replace(posterior, record=posterior.record.with_attached(Analysis(strengths)))
-    return replace(posterior, notes=_notes(posterior, order))
+    return replace(posterior, notes=_notes(posterior, order, fitted.long))
 
 
 def _strengths(
@@ -157,10 +179,11 @@ def _changes(cpd: Parametric, parents: list[Label], some: Any, others: Any) -> l
     return (-np.expm1(np.minimum(logs[1:] - logs[0], 0))).mean(axis=1).tolist()
 
 
-def _notes(posterior: Any, order: list[Label]) -> tuple[str, ...]:
+def _notes(posterior: Any, order: list[Label], long: Subsample | None) -> tuple[str, ...]:
     """Say what was done, in a sentence or two for each step that applied to this table."""
     record, target = posterior.record, posterior.target
-    rows = record.rows.take(record.rows.frequencies > 0)
+    rows = long.rows if long else record.rows.take(record.rows.frequencies > 0)
+    count, worth = (long.count, long.size) if long else (len(rows), rows.frequencies.sum())
     forms = {name: record.families[name].form for name in order}
     size, arcs, column = len(forms), record.strengths, record.design and record.design.column
     if (timeline := record.schema.timeline) is not None:
@@ -175,6 +198,11 @@ def _notes(posterior: Any, order: list[Label]) -> tuple[str, ...]:
         "and interactions. Weak dependences were shrunk and not dropped. An arc shows no cause."
     ]
     lines = [*description_of_time(record.schema), *lines]
+    if count > len(rows):
+        lines.append(
+            f"The order, the curves and the interactions were chosen on a sample of {len(rows):,} "
+            f"rows that has the rare states and the extremes, and then fitted to all {count:,}."
+        )
     if len(strong := arcs[arcs["strength"] >= 0.05].head(5)):
         shown = ", ".join(f"{a} -> {b} ({value:.2f})" for a, b, value in strong.to_numpy())
         lines.append(f"The strongest arcs, from 0 to 1, are {shown}. model.arcs has them all.")
@@ -200,8 +228,9 @@ def _notes(posterior: Any, order: list[Label]) -> tuple[str, ...]:
             f"Some values of {listing(ruled)} never occur with some states of other columns. That "
             "was kept as a rule, with a tiny chance of an exception."
         )
-    if gaps := [name for name in incomplete(rows) if name in forms]:
-        cells = sum(int((~rows.observed(name)).sum()) for name in gaps)
+    empty = (long or rows).gaps
+    if gaps := [name for name in rows.schema if name in forms and empty[name]]:
+        cells = sum(empty[name] for name in gaps)
         noun, verb = ("cells", "were") if cells > 1 else ("cell", "was")
         times = posterior.approximations[gaps[0]].details.get("imputations")
         done = f"imputed {times} times" if times else "summed out"
@@ -211,9 +240,8 @@ def _notes(posterior: Any, order: list[Label]) -> tuple[str, ...]:
         )
     if any(form.sampling for form in forms.values()):
         lines.append(
-            f"By their sampling weights, the {len(rows):,} rows are worth "
-            f"{rows.frequencies.sum():,.0f} drawn with equal chances. Intervals are wider where "
-            "the weights are large."
+            f"By their sampling weights, the {count:,} rows are worth {worth:,.0f} drawn with "
+            "equal chances. Intervals are wider where the weights are large."
         )
     if record.design is not None:
         lines.append(" ".join([str(record.design), *_cluster_notes(record, rows, forms)]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgmbayes.analysis.analyzing import with_account
 from pgmbayes.data.parent_set import parent_sets_of
-from pgmbayes.data.rows import code_type
+from pgmbayes.data.rows import Rows, code_type
 from pgmbayes.data.schema import Label
 from pgmbayes.errors import Advice, DataError, PgmBayesError
 from pgmbayes.families.adaptive.clustering import value_by_cluster
@@ -34,13 +34,19 @@ def with_group_term(posterior: Any) -> Posterior:
             "Only an analysis of rows in clusters has a second network for single groups.",
             Advice("Call analyze with {clusters}.", clusters=...),
         )
-    if record.rows is None:
+    if record.rows is None and record.subsample is None:
         raise DataError(*without_groups(column))
-    group, rows, old = group_variable(record.design), record.rows, record.schema
+    group, old = group_variable(record.design), record.schema
     left_out = tuple(own for own in old.left_out if own[0] != column)
     schema = replace(old, variables=(group, *old.variables), left_out=left_out)
-    codes = rows.clusters.astype(code_type(len(group)))
-    rows = replace(rows, schema=schema, columns={column: codes, **rows.columns})
+
+    def grouped(rows: Any) -> Rows:
+        codes = rows.clusters.astype(code_type(len(group)))
+        return replace(rows, schema=schema, columns={column: codes, **rows.columns})
+
+    kept = None if record.rows is None else grouped(record.rows)
+    long = record.subsample.changed(grouped) if kept is None else None
+    rows = long.rows if long else grouped(record.rows)
     constant = [name for name in record.adapting if value_by_cluster(rows, name) is not None]
     parents: dict[Label, tuple[Label, ...]] = dict.fromkeys(constant, (column,))
     known = [name for name in constant if name not in old.durations][:MOST_PARENTS]
@@ -48,16 +54,17 @@ def with_group_term(posterior: Any) -> Posterior:
         parents[name] = (column, *dict.fromkeys([*known, *record.parent_sets[name].names[1:]]))
     order = sorted(parents, key=lambda name: len(parents[name]))
     parent_sets, table = parent_sets_of(schema, parents), Dirichlet(np.full(len(group), 0.01))
-    counts = table.statistics(parent_sets[column], replace(rows, design=None, clusters=None))
+    counts = long.margins[column] if long else table.statistics(parent_sets[column], rows)
     record = replace(
         record,
         schema=schema,
         parent_sets=parent_sets,
-        rows=rows,
+        rows=kept,
+        subsample=long,
         families={column: table, **record.families, **dict.fromkeys(parents, Adaptive())},
         statistics={column: counts, **record.statistics},
         baselines={column: counts, **record.baselines},
     ).with_attached(Analysis({}))
     record = with_chosen_forms(record)
     found = quick_posterior(record, posterior.size, getattr(posterior, "seed", None) or 0, "auto")
-    return with_account(found, order, record.checkpoint)
+    return with_account(found, order, record)

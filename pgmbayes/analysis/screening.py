@@ -1,6 +1,6 @@
 """What ``analyze`` looks for in a table before it fits it.
 
-Too large a table is refused at once. Numbers with few values or that may be codes, and skipped
+Too wide a table is refused at once. Numbers with few values or that may be codes, and skipped
 questions, get a warning. A small count gets its next value as a state, unseen but possible.
 """
 
@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 
 from pgmbayes.budget import require_memory
-from pgmbayes.data.frames import is_dask, is_path
-from pgmbayes.data.reading.files import table_bytes
 from pgmbayes.data.rounding import FEWEST_ROWS, copies
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label, Schema, Variable
 from pgmbayes.data.skips import described, has_empty_state
-from pgmbayes.errors import Advice, DataError, TooLarge, listing, warn
+from pgmbayes.errors import Advice, TooLarge, listing, warn
 from pgmbayes.families.adaptive.cells import FEW_ROWS
 from pgmbayes.families.adaptive.clustering import follows_clusters
 from pgmbayes.families.adaptive.terms import JUMPS, LEAST_SHARE, MOST_GROUPS, column_scores
 from pgmbayes.structure.ordering import MOST_COMPARED
 
-MOST_COLUMNS, MOST_CELLS, MOST_BYTES = 1000, 10_000_000, 10**9
+MOST_COLUMNS = 1000
 
 MEDIAN_SQUARE = 0.455
 """The median of a standard normal variable's square."""
@@ -31,32 +29,21 @@ RARE_ROWS, RARE_SHARE, MOST_SHARE = 8, 0.02, 0.1
 """A count's largest value is rare: it has at most these rows or this share, and under the last."""
 
 
-def require_readable(data: Any) -> None:
-    """Refuse a table that should not be read into memory."""
-    if is_dask(data):
-        raise DataError(
-            "analyze holds its table in memory, so it takes no Dask DataFrame. Pass "
-            "data.compute() or a sample of it, or use learn, which streams."
-        )
-    if is_path(data) and (size := table_bytes(data)) > MOST_BYTES:
+def require_few_columns(columns: int) -> None:
+    """Refuse a table that has too many columns."""
+    if columns > MOST_COLUMNS:
         raise TooLarge(
-            f"The file holds about {size / 1e9:,.1f} GB, and analyze reads at most "
-            f"{MOST_BYTES / 1e9:g} GB. Pass a sample of the rows, or use learn, which streams."
+            f"The table has {columns:,} columns, and analyze takes at most {MOST_COLUMNS:,}.",
+            Advice("Leave some out with {ignore}.", ignore=...),
+            Advice("Or use learn.", shell="Or use the fit command."),
         )
 
 
-def require_within_limits(rows: int, columns: int, draws: int) -> None:
-    """Refuse a table that has too many columns or cells, or needs too much memory."""
-    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
-        raise TooLarge(
-            f"The table has {rows:,} rows and {columns:,} columns, and analyze takes at most "
-            f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells.",
-            Advice("Pass a sample of the rows, or leave columns out with {ignore}.", ignore=...),
-            Advice("Or use learn, which streams.", shell="Or use the fit command, which streams."),
-        )
-    terms = min(400, 20 * columns)
-    needed = 8 * (6 * rows * terms + 10 * draws * columns * terms)
-    require_memory(needed, "This analysis", "Pass a sample of the rows, or take fewer draws.")
+def require_room(rows: Rows, draws: int) -> None:
+    """Refuse an analysis that needs too much memory, given the rows that are fitted together."""
+    terms = min(400, 20 * len(rows.schema))
+    needed = 8 * terms * (6 * len(rows) + 10 * draws * len(rows.schema))
+    require_memory(needed, "This analysis", "Leave out some columns, or take fewer draws.")
 
 
 def doubt_few_values(rows: Rows) -> None:

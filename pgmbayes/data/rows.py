@@ -72,6 +72,11 @@ class Rows:
         column = self.columns[name]
         return column != EMPTY if isinstance(self.schema[name], Discrete) else ~np.isnan(column)
 
+    @property
+    def gaps(self) -> dict[Label, int]:
+        """The number of empty cells in each column."""
+        return {name: len(self) - int(self.observed(name).sum()) for name in self.schema}
+
     def is_censored(self, name: Label) -> Array:
         """Which rows have only a lower bound for a variable."""
         return self.censored[name] if name in self.censored else np.zeros(len(self), bool)

@@ -22,7 +22,7 @@ from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label
 from pgmbayes.data.statistics.clustered import with_correlations
 from pgmbayes.data.statistics.sufficient import Statistics, summarise_codes
-from pgmbayes.errors import Advice, TooLarge
+from pgmbayes.errors import Advice, DataError, TooLarge
 from pgmbayes.progress import progress
 
 Total: TypeAlias = Callable[[Callable[[Rows, int], Any], str], Any]
@@ -40,12 +40,14 @@ class Subsample:
     """The sampled ``rows`` with their own weights, and what is known of all the rows.
 
     ``limits`` has the score below which a row is held, for each stratum of each of the ``_orders``.
-    The table has ``count`` rows that weigh ``size``, and ``margins`` are its columns' statistics.
+    The table has ``count`` rows that weigh ``size``. ``margins`` are its columns' statistics, and
+    ``gaps`` count their empty cells.
     """
 
     rows: Rows
     limits: list[Array]
     margins: Mapping[Label, Statistics]
+    gaps: Mapping[Label, int]
     count: int
     size: float
     total: Total
@@ -53,13 +55,13 @@ class Subsample:
     @classmethod
     def of(cls, total: Total) -> Self:
         """Draw the sample in one pass over the table."""
-        found, margins, count, size, by_cluster = total(_first_pass, "Sampling")
+        found, by_cluster, *known = total(_first_pass, "Sampling")
         rows = with_correlations(found.rows.take(_held(found.rows, found.keys, found.limits)))
         if rows.design is not None:
             sizes, squares = by_cluster.T
             degrees, typical = degrees_of(rows.design.strata, squares), sizes @ sizes / sum(squares)
             rows = replace(rows, design=replace(rows.design, degrees=degrees, size=float(typical)))
-        return cls(rows, found.limits, margins, count, size, total)
+        return cls(rows, found.limits, *known, total=total)  # type: ignore[misc]
 
     @classmethod
     def if_long(cls, rows: Rows) -> Self | None:
@@ -73,6 +75,11 @@ class Subsample:
             )
         rows = rows if rows.frequencies.all() else rows.take(rows.frequencies > 0)
         return cls.of(partial(_total_in_memory, rows))
+
+    def changed(self, change: Callable[[Rows], Rows]) -> Self:
+        """Draw the sample of the table that has each chunk changed."""
+        total = self.total
+        return self.of(lambda own, task: total(lambda rows, at: own(change(rows), at), task))
 
     @property
     def expansion(self) -> float:
@@ -95,7 +102,13 @@ class Subsample:
 
     def over_rest(self, function: Callable[[Rows, int], Any], task: str) -> Any:
         """Add up a function of each chunk's other rows and of the position where it starts."""
-        return self.total(partial(_of_rest, function, self.limits), task)
+        found, count = self.total(partial(_of_rest, function, self.limits), task)
+        if count != self.count:
+            raise DataError(
+                f"The table had {self.count:,} rows, and {count:,} when it was read again. It is "
+                "read several times, so save it where it does not change."
+            )
+        return found
 
 
 def most_held(columns: int, has_design: bool) -> int:
@@ -174,8 +187,8 @@ def _first_pass(rows: Rows, start: int) -> tuple:
     margins = {name: summarise_codes(rows, ParentSet(own)) for name, own in rows.schema.items()}
     by_cluster = rows.design and rows.by_cluster(np.column_stack([rows.frequencies, rows.squares]))
     found = _Candidates.of(rows, _keys(rows, start))
-    return found, margins, len(rows), float(rows.frequencies.sum()), by_cluster
+    return found, by_cluster, margins, rows.gaps, len(rows), float(rows.frequencies.sum())
 
 
 def _of_rest(function: Callable, limits: list[Array], rows: Rows, start: int) -> Any:
-    return function(rows.take(~_held(rows, _keys(rows, start), limits)), start)
+    return function(rows.take(~_held(rows, _keys(rows, start), limits)), start), len(rows)

@@ -342,8 +342,12 @@ def model_of(
     families: Any = None,
     search: Search | None = None,
     pairs: Pairs | None = None,
+    sampled: bool = False,
 ) -> Model:
-    """Count a structure's statistics. Those of a forest's pairs spare a second pass."""
+    """Count a structure's statistics. Those of a forest's pairs spare a second pass.
+
+    With ``sampled``, all families adapt, and a table in chunks gives them its subsample.
+    """
     schema, target = dataset.schema, dataset.target
     parent_sets = parent_sets_of(schema, parents)
     rows = None if dataset.rows is None else dataset.rows.with_class(target)
@@ -351,10 +355,11 @@ def model_of(
     grouped, prior = with_group_terms(dataset, prior, parent_sets)
     if grouped is not dataset:
         return model_of(grouped, parents, prior, None, search)
+    subsample = dataset.subsample if sampled and rows is None else None
     own = {name: stated(prior, parent_set) for name, parent_set in parent_sets.items()}
     for name in prior.nodes:
         if not isinstance(own[name], Additive):
-            needed(rows, own[name], parent_sets[name])
+            needed(subsample.rows if subsample else rows, own[name], parent_sets[name])
             pairs = None
     if pairs is None or dataset.sampling or dataset.design:  # Pairs have no effective sizes.
         total = dataset.total(partial(tally, parent_sets=parent_sets, families=own, target=target))
@@ -363,10 +368,8 @@ def model_of(
     pairs = pairs if pairs and pairs.attributes.pair_bytes <= KEPT_PAIR_BYTES else None
     kept = {"weights": dataset.weights, "search": search, "pairs": pairs, "rows": dataset.rows}
     adapting = {name for name, family in own.items() if isinstance(family, Adapting)}
-    record = Record.of(
-        schema, parent_sets, target, total, prior, adapting, sampling=dataset.sampling, **kept
-    )
-    record = relearned(record)
+    kept |= {"sampling": dataset.sampling, "subsample": subsample}
+    record = relearned(Record.of(schema, parent_sets, target, total, prior, adapting, **kept))
     require_possible(record, dataset.rows, dataset.source, dataset.weights)
     _compare_forms(record)
     return Model(record)

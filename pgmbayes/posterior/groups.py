@@ -58,7 +58,8 @@ def known_groups(posterior: Any) -> Discrete | None:
         return None
     if "by_group" in vars(posterior):
         return posterior.by_group.schema[column]
-    return None if record.rows is None else group_variable(record.design)
+    readable = record.rows is not None or record.subsample is not None
+    return group_variable(record.design) if readable else None
 
 
 def _within_stratum(stratum: Any, label: Any) -> str:

@@ -20,6 +20,7 @@ from pgmbayes.data.sources import Dataset, InMemory, counted
 from pgmbayes.data.statistics.clustered import with_correlations
 from pgmbayes.data.statistics.pairs import Pairs
 from pgmbayes.data.statistics.sufficient import Tally, effective
+from pgmbayes.data.subsample import Subsample
 from pgmbayes.data.weights import to_effective_size
 from pgmbayes.errors import Advice, DataError, PgmBayesError, listing
 from pgmbayes.families.abilities import Adapting, Additive, Clustered, Conjugate, Packable
@@ -111,6 +112,15 @@ class Record:
     """Where the choice of the adapting families' forms left their fits. It is never saved."""
     design: Design | None = None
     """The clusters and strata in which the rows were sampled."""
+    subsample: Subsample | None = None
+    """Of an analysis that keeps no ``rows``: some of them, and the way to read all. Never saved."""
+
+    @cached_property
+    def long(self) -> Subsample | None:
+        """The sample of a table that is too long for its adapting families to be fitted whole."""
+        if self.rows is None:
+            return self.subsample
+        return Subsample.if_long(self.rows) if self.adaptive else None
 
     @cached_property
     def dag(self) -> "nx.DiGraph":
@@ -169,7 +179,8 @@ class Record:
             for name, own in parent_sets.items()
         }
         counted = (tally.statistics, tally.baselines, tally.size)
-        design = None if rows is None else rows.design
+        held = subsample.rows if (subsample := more.get("subsample")) else rows
+        design = None if held is None else held.design
         return cls(schema, parent_sets, target, families, *counted, prior, design=design, **more)
 
     def with_rows(self, rows: Rows) -> "Record":

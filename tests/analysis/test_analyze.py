@@ -225,15 +225,8 @@ def test_the_seed_repeats_a_run():
 
 
 def test_a_table_past_the_limit_is_refused():
-    with pytest.raises(pb.TooLarge, match="at most 1,000 columns"):
+    with pytest.raises(pb.TooLarge, match="1,001 columns.*at most 1,000"):
         pb.analyze(pd.DataFrame(np.zeros((3, 1001))))
-
-
-def test_a_large_file_is_refused_unread(tmp_path):
-    with open(tmp_path / "large.csv", "wb") as file:
-        file.truncate(2 * 10**9)
-    with pytest.raises(pb.TooLarge, match="at most 1 GB"):
-        pb.analyze(tmp_path / "large.csv")
 
 
 AWKWARD = {

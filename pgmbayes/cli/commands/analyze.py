@@ -34,6 +34,7 @@ def run(options: Namespace) -> int:
     options.explorer = bool(options.out)
     job.check_file_flags(options)
     keywords = flags.given(options, "target", "require", "forbid", "max_parents", "draws", "seed")
+    keywords["stream"] = False if options.rows else None
     folder = job.make_folder(options.out)
     progress(f"Analysing {options.table}.")
     posterior: Any = pb.analyze(options.table, **keywords, **flags.columns(options))
