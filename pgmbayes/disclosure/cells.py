@@ -4,6 +4,7 @@
 written from it.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from pgmbayes.data.statistics.sufficient import (
     summarise,
 )
 from pgmbayes.data.typing.identifiers import names_people
+from pgmbayes.disclosure.people import person_of_row, with_hidden_states
 from pgmbayes.families.abilities import HasGroups
 from pgmbayes.inference.engines.simulation import simulate
 from pgmbayes.posterior.posterior import Posterior
@@ -102,6 +104,9 @@ class SmallCells:
         least = max(2, len(self.record.schema) / 2)
         return {name for name, n in Counter(parent for parent, _ in arcs).items() if n >= least}
 
+    def _hubs_of(self, parent_set: ParentSet) -> list[Discrete]:
+        return [parent for parent in parent_set.discrete if parent.name in self.hubs]
+
     @cached_property
     def people(self) -> set[Label]:
         """The variables whose states are people. No page tells them apart."""
@@ -119,30 +124,49 @@ class SmallCells:
         return {*clusters, *(name for family in families for name in family.groups)}
 
     @cached_property
-    def by_person(self) -> bool:
-        """Whether each cluster is one person: a panel's sequence or, on a page, a named person."""
-        design = self.record.design
-        if design is None or not design.ties() or design.stretches:
-            return False
-        if self.record.schema.timeline is not None:
-            return True
-        return self.on_page and names_people(design.column, design.labels)
+    def headcounts(self) -> Mapping[tuple[tuple[Label, ...], tuple[Label, ...]], Array]:
+        """The people in each cell of the tables that the rule reads, up to ``FEWEST_ROWS``.
+
+        A key has a table's axes, and the columns that must be recorded. There are none unless a
+        person may have several rows.
+        """
+        record = self.record
+        if self._person is None:
+            return Handover.of(record).headcounts if record.rows is None else {}
+        tables: list[Any] = [((variable,), ()) for variable in record.schema.discrete]
+        for own in self.parent_sets:
+            tables += [(own.discrete, own.names), (self._hubs_of(own), own.names)]
+        return {_key(*table): self._people_in(*table) for table in tables}
+
+    @cached_property
+    def _person(self) -> Array | None:
+        return person_of_row(self.record)
+
+    @cached_property
+    def _completed(self) -> Rows:
+        return with_hidden_states(self.source)
+
+    def _people_in(self, axes: Sequence[Discrete], names: Iterable[Label]) -> Array:
+        rows, size = self._completed, math.prod(map(len, axes))
+        cells, used = rows.cells(axes)
+        used &= rows.complete({*names, self.record.target} - {None})
+        pairs = np.unique(self._person[used] * size + cells[used])  # type: ignore[index]
+        return np.minimum(np.bincount(pairs % size, minlength=size), FEWEST_ROWS).astype(np.int8)
 
     @property
     def rows_are_people(self) -> bool:
         """Whether the statistics' counts say how many people they come from."""
-        return not (self.record.sampling or self.by_person)
+        return not (self.record.sampling or self.headcounts)
 
     def heads(self, counts: Array, axes: Sequence[Discrete], names: Iterable[Label] = ()) -> Array:
-        """Lower a table's counts to those of the people, where ``names`` are recorded."""
-        if not self.by_person or self.record.rows is None:
+        """Lower a table's counts where few people have the rows in which ``names`` are recorded."""
+        found = self.headcounts.get(_key(axes, names))
+        if found is None and self._person is not None:
+            found = self._people_in(axes, names)
+        if found is None:
             return counts
-        rows = self.record.rows
-        cells, used = rows.cells(axes)
-        used &= rows.complete(names)
-        pairs = np.unique(rows.clusters[used] * counts.size + cells[used])  # type: ignore[index]
-        found = np.bincount(pairs % counts.size, minlength=counts.size)
-        return np.minimum(counts, found.reshape(counts.shape))
+        found = found.reshape(counts.shape)
+        return np.where(found < FEWEST_ROWS, np.minimum(counts, np.maximum(found, 1)), counts)
 
     @cached_property
     def state_counts(self) -> dict[Label, Array]:
@@ -188,7 +212,7 @@ class SmallCells:
         elif self.record.sampling:  # The effective size is never more than the respondents.
             counts = effective(statistics).count
         if isinstance(statistics, Counts) and not self.on_page:
-            hubs = [parent for parent in parent_set.discrete if parent.name in self.hubs]
+            hubs = self._hubs_of(parent_set)
             if parent_set.parents and not hubs:
                 return np.zeros(counts.shape, bool)
             counts = summed(counts, parent_set.discrete, hubs, parent_set.discrete)
@@ -212,6 +236,10 @@ class SmallCells:
             return None
         size = int(min(100 * self.record.size + 1, MOST_SIMULATED))
         return simulate(self.source._at_means()._source.main, size, np.random.default_rng(0))
+
+
+def _key(axes: Sequence[Discrete], names: Iterable[Label]) -> Any:
+    return tuple(axis.name for axis in axes), tuple(names)
 
 
 def summed(
@@ -260,6 +288,8 @@ class Handover(Stored, kind="handover"):
     """The rows that the model had when its pair statistics were found safe."""
     withheld: tuple[Label, ...] = ()
     """The nodes whose statistics lack some rows."""
+    headcounts: Mapping[Any, Array] = field(default_factory=dict)
+    """``SmallCells.headcounts``, as they were found from the rows."""
 
     @classmethod
     def of(cls, record: Record) -> "Handover":

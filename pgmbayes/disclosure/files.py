@@ -31,9 +31,10 @@ def for_file(source: Any, small_cells: bool) -> Any:
         found = withheld(rule)
         result, nodes = found.result, found.nodes
         if found.nodes:
+            unit = "people" if rule.headcounts else "rows"
             warn(
-                f"Some statistics of {listing(found.nodes)} come from one or two rows, and would "
-                "give those rows back. The file leaves them out, so a loaded model answers from "
+                f"Some statistics of {listing(found.nodes)} come from one or two {unit}, and would "
+                "give them away. The file leaves them out, so a loaded model answers from "
                 "the prior there, and slightly differently elsewhere.",
                 Advice("To keep them, pass {small_cells}.", small_cells=True),
             )
@@ -94,8 +95,8 @@ def _rounded(record: Record, rule: SmallCells, judged: float | None, nodes: list
     if rule.record.rows is not None:
         uncounted = (n for n in rule.state_counts if not isinstance(record.baselines[n], Counts))
         counts = {name: rule.state_counts[name] for name in uncounted}
-    handover = Handover(counts, ranges, judged, tuple(dict.fromkeys((*earlier.withheld, *nodes))))
-    return record.with_attached(handover)
+    withheld = tuple(dict.fromkeys((*earlier.withheld, *nodes)))
+    return record.with_attached(Handover(counts, ranges, judged, withheld, rule.headcounts))
 
 
 def _nestings(rule: SmallCells) -> Nestings:
@@ -113,6 +114,8 @@ def _isolate_rows(pairs: Pairs, rule: SmallCells) -> bool:
 
     It would give all those rows' values. The rows settle this where they are kept and not too many.
     """
+    if rule.headcounts:  # Any number of rows may be one person's.
+        return True
     rows, attributes = rule.record.rows, pairs.attributes
     width = int(attributes.starts[-1]) + 2 * len(attributes.continuous)
     if rows is not None and len(rows) * width <= MOST_CELLS and width <= MOST_COLUMNS:

@@ -47,7 +47,7 @@ class Shown:
     unnamed: list[Label] = field(default_factory=list)
     """The variables that have states whose labels are replaced."""
     nearly_whole: list[Label] = field(default_factory=list)
-    """The variables whose common states have all but a few of the rows."""
+    """The variables whose common states may have all but a few of the people."""
     guarded: bool = False
 
     @classmethod
@@ -77,7 +77,7 @@ class Shown:
             [
                 name
                 for name, own in rule.rare.items()
-                if rule.few(rule.state_counts[name][own].sum())
+                if rule.headcounts or rule.few(rule.state_counts[name][own].sum())
             ],
             guarded=True,
         )

@@ -159,7 +159,9 @@ def _without_small_life_tables(rule: SmallCells) -> tuple[Record, list[Label]]:
             continue
         # A survey's effective size is never more than its respondents.
         sizes = effective(own).counts.count.max(axis=-1) if record.sampling else own.count
-        of_people = not rule.people.isdisjoint(record.parent_sets[name].names)
+        parent_set = record.parent_sets[name]
+        sizes = rule.heads(np.asarray(sizes), parent_set.discrete, parent_set.names)
+        of_people = not rule.people.isdisjoint(parent_set.names)
         if (small := np.asarray(rule.few(sizes) | of_people)).any():
             own, changed = own.without(small), [*changed, name]
             family = cast(Hazards, record.families[name]).centred_on(own.counts.table)

@@ -130,7 +130,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     if nodes := Handover.of(vars(result).get("by_group", result).record).withheld:
         warn(
             f"To protect individuals, {path} was saved without the statistics of {listing(nodes)} "
-            "that came from one or two rows. Answers about such rows come from the prior."
+            "that came from one or two rows or people. Answers about them come from the prior."
         )
     if isinstance(result, Posterior) and "slices" in document:
         return result.unroll(document["slices"])

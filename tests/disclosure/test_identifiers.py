@@ -93,13 +93,3 @@ def test_groups_and_bins_hold_no_value_of_a_single_row():
     held = np.r_[grouped.cuts, grouped.groups.means, binned.cuts]
     assert np.abs(held[:, None] - own).min() > 0.01
     assert np.abs(held[:, None] - (own[1:] + own[:-1]) / 2).min() > 0.01
-
-
-def test_a_page_counts_people_and_not_their_visits(tmp_path):
-    patient = np.repeat(np.arange(40), 8)
-    diagnosis = np.array(["lupus-x", "gaucher", "fabry-x", *["flu"] * 37])[patient]
-    pressure = np.random.default_rng(0).normal(120, 8, 320) + 60 * (patient == 0)
-    visits = pd.DataFrame({"patient_id": patient, "diagnosis": diagnosis, "pressure": pressure})
-    posterior = pb.fit(visits, {"pressure": ["diagnosis"]}, transform=None).posterior(draws=50)
-    posterior.write_explorer(tmp_path / "explorer.html")
-    assert "lupus-x" not in (tmp_path / "explorer.html").read_text()

@@ -155,11 +155,13 @@ def names_people(name: Label, values: Collection[Label]) -> bool:
 def may_be_people(name: Label, values: Collection[Label], rows: float) -> bool:
     """Return whether groups of rows may each be one person, as in a panel.
 
-    Small groups are taken to be, unless the column is named for places or institutions.
+    Small groups are taken to be, and so are patients and the like however many rows they have,
+    unless the column is named for places or institutions.
     """
     text = "".join(words := words_of(name))
     known = _THINGS.intersection(words) or any(text.startswith(own) for own in _PLACES)
-    return names_people(name, values) or not (known or rows >= MOST_WAVES * len(values))
+    likely = rows < MOST_WAVES * len(values) or _is_identifier(words) or words[-1] in _SUBJECTS
+    return names_people(name, values) or (likely and not known)
 
 
 def _is_identifier(words: list[str]) -> bool:

@@ -226,6 +226,17 @@ class _Request:
         return Prediction(answers.variable, found, index, self.prob)
 
 
+def smoothed(window: Parameters, rows: Rows, name: Label) -> Array:
+    """Return a hidden node's probabilities ``(states, rows)`` in a hidden Markov model's rows."""
+    schema, starts = window.graph.schema, np.flatnonzero(rows.slices == 0)
+    lengths, timeline = np.diff(starts, append=len(rows)), timeline_of(schema, "This")
+    slices = Slices(timeline, np.arange(len(rows)), pd.Index(starts), lengths, 0.0 * starts)
+    answers = Answers(schema[name], len(rows), 0.94, False)
+    own = replace(rows, columns={n: rows.columns[n] for n in of_one_slice(schema)})
+    _run(window, name, answers, slices, own, np.ones(len(rows), bool), smooth=True, seed=0)
+    return answers.found[0]
+
+
 def log_likelihood(window: Parameters, slices: Slices, rows: Rows) -> Array:
     """Return ``ln P(the sequence's cells)`` in standard units, as ``(sequences, draws)``."""
     answers, asked = Answers(Continuous(None), 0, 0.94, False), np.zeros(len(rows), bool)
