@@ -194,12 +194,12 @@ def open_source(
     text = names_in(reading.get("text"))
     if stream is None:
         stream = Path(data).is_dir() or files.table_bytes(data) > STREAM_FROM_BYTES
-    whole = partial(files.read_table, data, empty=empty, **reading)
+    options = Options(empty, **{**reading, "text": text})
+    whole = partial(files.read_whole, data, options)
     if not stream:
         return InMemory(whole(), text)
-    categorical = files.categorical_columns(data, Options(empty, **{**reading, "text": ()}))
-    chunks = partial(files.read_chunks, data, empty=empty, **reading)
-    return Streamed(chunks, text, tuple(categorical), whole)
+    categorical = files.categorical_columns(data, replace(options, text=()))
+    return Streamed(partial(files.stream, data, options), text, tuple(categorical), whole)
 
 
 def declared_weights(source: Source, others: Container[Label]) -> tuple[Label | None, bool]:

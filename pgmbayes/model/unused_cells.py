@@ -12,12 +12,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pgmbayes.data.censoring import log_rank_scores
-from pgmbayes.data.frames import added
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import EMPTY, Array, Discrete, Label, Variable
@@ -42,6 +41,10 @@ MOST_CELLS = 10_000
 """A node is compared in at most this many groups of rows at once."""
 
 LEAVE_OUT = Advice("To leave those rows out all the same, pass {missing}.", missing="available")
+
+Comparisons: TypeAlias = dict[tuple[Label, bool, Label | None], tuple[Any, Any]]
+"""The statistics of the used rows and of the unused ones, which add across chunks. A key is a node,
+whether the unused rows have a class, and the other variable that is given."""
 
 
 @dataclass(frozen=True)
@@ -118,10 +121,10 @@ def nodes_that_matter(record: Record) -> list[Label]:
     if record.schema.hidden:
         return [name for name, own in record.parent_sets.items() if own.has_hidden and own.parents]
     if record.rows is not None:
-        return _compare(record.parent_sets, record.target, record.rows).nodes_that_matter()
+        return _mattering(_compare(record.parent_sets, record.target, record.rows))
     if known := record.attached(Unused):
         return list(known.nodes)
-    return _compare_statistics(record).nodes_that_matter()
+    return _mattering(_compare_statistics(record))
 
 
 def marked(record: Record) -> Record:
@@ -147,13 +150,11 @@ def marked_if_streamed(record: Record, dataset: Dataset, old: Record | None = No
     if record.rows is not None:
         return record
     # Many small updates can add up to a shift that none of them shows.
-    nodes = (
-        [*nodes_that_matter(old), *_compare_statistics(record).nodes_that_matter()] if old else []
-    )
+    nodes = [*nodes_that_matter(old), *_mattering(_compare_statistics(record))] if old else []
     all_labelled = record.target is None or (dataset.survey and not dataset.survey.without_class)
     if _short_of_rows(record) or not all_labelled:
         compare = partial(_compare, record.parent_sets, record.target, every=True)
-        nodes += replace(dataset, target=None).total(compare).nodes_that_matter()
+        nodes += _mattering(replace(dataset, target=None).total(compare))
     return _marked(record, nodes)
 
 
@@ -167,37 +168,26 @@ def _short_of_rows(record: Record) -> list[Label]:
     return [n for n, own in record.statistics.items() if own.rows < (1 - 1e-9) * baselines[n].rows]
 
 
-@dataclass(frozen=True, eq=False)
-class _Comparisons:
-    """The statistics of the used rows and of the unused ones, which add across chunks.
-
-    A key is a node, whether the unused rows have a class, and the other variable that is given.
-    """
-
-    pairs: Mapping[tuple[Label, bool, Label | None], tuple[Any, Any]]
-
-    def __add__(self, other: Self) -> "_Comparisons":
-        return _Comparisons(added(self.pairs, other.pairs))
-
-    def nodes_that_matter(self) -> list[Label]:
-        nodes, found = [], []
-        for (node, _, other), (used, unused) in self.pairs.items():
-            if not unused.rows:
-                continue
-            if used.typical is not None:
-                scale = (used + unused).own_scale
-                used, unused = used.scaled(scale), unused.scaled(scale)
-            starved = (unused.count > used.count) & (unused.count >= FEWEST_LOST)
-            if other is None and (starved.any() or unused.rows > used.rows):
-                nodes.append(node)
-            found.append((node, *_scores(used, unused)))
-        count = sum(np.count_nonzero(scores) for _, scores, _ in found)
-        limit = -NormalDist().inv_cdf(CHANCE / (2 * max(count, 1)))
-        for node, scores, share in found:
-            allowed = np.maximum(NEGLIGIBLE, limit * np.sqrt(np.minimum(share, CHANCE_SHARE)))
-            if (scores * np.sqrt(share) > allowed).any():
-                nodes.append(node)
-        return list(dict.fromkeys(nodes))
+def _mattering(pairs: Comparisons) -> list[Label]:
+    """Return the nodes whose unused rows are many, or unlike the used ones."""
+    nodes, found = [], []
+    for (node, _, other), (used, unused) in pairs.items():
+        if not unused.rows:
+            continue
+        if used.typical is not None:
+            scale = (used + unused).own_scale
+            used, unused = used.scaled(scale), unused.scaled(scale)
+        starved = (unused.count > used.count) & (unused.count >= FEWEST_LOST)
+        if other is None and (starved.any() or unused.rows > used.rows):
+            nodes.append(node)
+        found.append((node, *_scores(used, unused)))
+    count = sum(np.count_nonzero(scores) for _, scores, _ in found)
+    limit = -NormalDist().inv_cdf(CHANCE / (2 * max(count, 1)))
+    for node, scores, share in found:
+        allowed = np.maximum(NEGLIGIBLE, limit * np.sqrt(np.minimum(share, CHANCE_SHARE)))
+        if (scores * np.sqrt(share) > allowed).any():
+            nodes.append(node)
+    return list(dict.fromkeys(nodes))
 
 
 def _scores(used: Any, unused: Any) -> tuple[Array, Array]:
@@ -230,7 +220,7 @@ def _scores(used: Any, unused: Any) -> tuple[Array, Array]:
 
 def _compare(
     parent_sets: Mapping[Label, ParentSet], target: Label | None, rows: Rows, every: bool = False
-) -> _Comparisons:
+) -> Comparisons:
     """Gather the comparisons that have unused rows or, for a chunk of a table, ``every`` one."""
     seen = rows.observed
     gappy = {name for name in parent_sets if every or not seen(name).all()}
@@ -252,7 +242,7 @@ def _compare(
                 side = np.where(used, 0, np.where(unused, 1, EMPTY))
                 for other, pair in _split(rows, own.node, side, classes, others):
                     pairs[name, has_class, other] = pair
-    return _Comparisons(pairs)
+    return pairs
 
 
 def _split(
@@ -281,7 +271,7 @@ def _split(
         yield None if other is None else other.name, (both[:groups], both[groups:])
 
 
-def _compare_statistics(record: Record) -> _Comparisons:
+def _compare_statistics(record: Record) -> Comparisons:
     """Compare each node given the class alone, which is all that statistics allow."""
     pairs: dict[Any, Any] = {}
     for name in _short_of_rows(record):
@@ -290,7 +280,7 @@ def _compare_statistics(record: Record) -> _Comparisons:
         if isinstance(whole, Counts | Moments) and not baseline.continuous:
             used = reduced(record.statistics[name], own, baseline).reshaped(baseline.configurations)
             pairs[name, True, None] = used, _rest(whole, used)
-    return _Comparisons(pairs)
+    return pairs
 
 
 def _rest(whole: Any, part: Any) -> Any:

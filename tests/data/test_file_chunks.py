@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 
 import pgmbayes as pb
 from pgmbayes.data.reading import delimited, typed
-from pgmbayes.data.reading.files import read_chunks, stream, table_bytes
+from pgmbayes.data.reading.files import stream, table_bytes
 from pgmbayes.data.reading.options import Options
 
 
@@ -77,19 +77,19 @@ def test_a_folder_is_one_table_whatever_the_order_of_its_columns(tmp_path, table
     table[:1500].to_csv(tmp_path / "1.csv", index=False)
     table[1500:].iloc[:, ::-1].to_csv(tmp_path / "2.csv", index=False)
     (tmp_path / "_SUCCESS").touch()
-    assert_frame_equal(joined(read_chunks(tmp_path)), table)
+    assert_frame_equal(joined(stream(tmp_path, Options())), table)
     assert_frame_equal(pb.read_table(tmp_path), table)
     table.drop(columns="size").to_csv(tmp_path / "3.csv", index=False)
     with pytest.raises(
         pb.DataError, match=r"3\.csv: Only part of the table has the columns 'size'"
     ):
-        list(read_chunks(tmp_path))
+        list(stream(tmp_path, Options()))
 
 
 def test_partition_folders_give_their_column(tmp_path, table):
     table.to_parquet(tmp_path, partition_cols=["count"])
     expected = table.sort_values("count", kind="stable", ignore_index=True)
-    assert_frame_equal(joined(read_chunks(tmp_path)), expected)
+    assert_frame_equal(joined(stream(tmp_path, Options())), expected)
 
 
 def test_the_size_of_a_gzipped_table_is_estimated(tmp_path):

@@ -11,7 +11,8 @@ import rdata
 from odf import opendocument, table, text
 
 import pgmbayes as pb
-from pgmbayes.data.reading.files import read_chunks
+from pgmbayes.data.reading.files import stream
+from pgmbayes.data.reading.options import Options
 
 pytestmark = pytest.mark.filterwarnings("error::pgmbayes.errors.PgmBayesWarning")
 
@@ -147,7 +148,10 @@ def test_parquet_keeps_its_text_and_its_named_index(tmp_path):
 def test_a_partition_named_na_is_a_value(tmp_path):
     frame = pd.DataFrame({"region": ["NA", "EU", None], "x": [1, 2, 3]})
     frame.to_parquet(tmp_path / "t", partition_cols=["region"])
-    for found in (pb.read_table(tmp_path / "t"), pd.concat(f for f, _ in read_chunks(tmp_path))):
+    for found in (
+        pb.read_table(tmp_path / "t"),
+        pd.concat(f for f, _ in stream(tmp_path, Options())),
+    ):
         assert sorted(found["region"].dropna()) == ["EU", "NA"]
 
 

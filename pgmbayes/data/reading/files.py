@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
@@ -107,9 +106,7 @@ def read_table(
     ...     pb.read_table(path, empty=[-9])["bmi"].tolist()
     [22.5, nan]
     """
-    return read_whole(
-        path, Options(empty, encoding, separator, decimal, sheet, header, _names(text))
-    )
+    return read_whole(path, Options(empty, encoding, separator, decimal, sheet, header, text))
 
 
 def read_whole(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
@@ -120,8 +117,8 @@ def read_whole(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
             f"{path} holds about {size / 2**30:.1f} GiB, and the limit for reading a table whole "
             f"is a quarter of memory, {limit / 2**30:.1f} GiB.",
             Advice(
-                "Give the path itself to learn or fit, which read it in chunks.",
-                shell="The fit command reads it in chunks, unless it is to keep the rows.",
+                "Give the path itself to analyze, learn or fit, which read it in chunks.",
+                shell="The analyze and fit commands read it in chunks, unless given --rows.",
             ),
         )
     cleaner, parts = Cleaner(options), _parts(path)
@@ -129,32 +126,20 @@ def read_whole(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
     batches = [batch for part in parts for batch in _batches(part, path, options)]
     with _naming(path):
         frame = cleaner.clean(_joined(batches), ends_file=True)
-    words = [name for name in frame if batches[0].cells[name].type == pa.string()]
-    return frame.astype(
-        {
-            name: frame[name].cat.categories.dtype
-            for name in words
-            if frame[name].dtype == "category"
-        }
-    )
-
-
-def read_chunks(
-    path: str | os.PathLike[str], *, text: Iterable[str] = (), **keywords: Any
-) -> Iterator[tuple[pd.DataFrame, float]]:
-    """Read a table in bounded memory. Yield each chunk, and the share that is read so far.
-
-    Text comes as unordered categoricals of the chunk's own values. A column keeps its kind from
-    chunk to chunk, except that it is all NaN until its first value, and that whole numbers are
-    floats in a chunk with an empty cell.
-    """
-    return stream(path, Options(text=_names(text), **keywords))
+    words = (name for name in frame if batches[0].cells[name].type == pa.string())
+    coded = (frame[name] for name in words if frame[name].dtype == "category")
+    return frame.astype({column.name: column.cat.categories.dtype for column in coded})
 
 
 def stream(
     path: str | os.PathLike[str], options: Options, chunk_bytes: int = CHUNK_BYTES
 ) -> Iterator[tuple[pd.DataFrame, float]]:
-    """Yield chunks of about ``chunk_bytes`` of cells, on one running index."""
+    """Yield chunks of about ``chunk_bytes`` on one running index, and the share read so far.
+
+    Text comes as unordered categoricals of the chunk's own values. A column keeps its kind from
+    chunk to chunk, except that it is all NaN until its first value, and that whole numbers are
+    floats in a chunk with an empty cell.
+    """
     cleaner, parts = Cleaner(options), _parts(path)
     _doubt_options(path, parts, options)
     sizes = [max(part.stat().st_size, 1) for part in parts]
@@ -183,11 +168,7 @@ def categorical_columns(path: str | os.PathLike[str], options: Options) -> list[
     """The columns that are categoricals in the file itself, and not only in its chunks."""
     first = _parts(path)[0]
     with _naming(first):
-        if first.suffix.lower() in typed.LABELLED:
-            schema = next(typed.read_labelled(first, options)).cells.schema
-            return [field.name for field in schema if pa.types.is_dictionary(field.type)]
-        is_parquet = first.suffix.lower() in typed.PARQUET
-        return typed.categorical_columns(first) if is_parquet else []
+        return typed.categorical_columns(first, options)
 
 
 def _doubt_options(path: str | os.PathLike[str], parts: list[Path], options: Options) -> None:
@@ -203,10 +184,6 @@ def _doubt_options(path: str | os.PathLike[str], parts: list[Path], options: Opt
 def is_other_format(suffix: str) -> bool:
     """Say whether a file's suffix stands for a format of tables that is not text."""
     return suffix in _READERS or suffix in _OTHER_PROGRAMS
-
-
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _parts(path: str | os.PathLike[str]) -> list[Path]:

@@ -80,10 +80,11 @@ def parse(texts: pa.Array) -> pa.Array | None:
     """Whole numbers or floats, or None if any text is something else."""
     if (numbers := _floats(texts)) is None:
         return None
-    whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).as_py()
-    if not whole:
+    if not pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).as_py():
         return numbers
-    return None if pc.match_substring_regex(texts, _CODE).true_count else _integers(numbers)
+    if pc.match_substring_regex(texts, _CODE).true_count:
+        return None
+    return numbers.cast(pa.int64()) if pc.max(pc.abs(numbers)).as_py() < 2**53 else numbers
 
 
 def _floats(texts: pa.Array) -> pa.Array | None:
@@ -93,7 +94,3 @@ def _floats(texts: pa.Array) -> pa.Array | None:
         return texts.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-
-
-def _integers(numbers: pa.Array) -> pa.Array:
-    return numbers.cast(pa.int64()) if pc.max(pc.abs(numbers)).as_py() < 2**53 else numbers

@@ -1,7 +1,7 @@
 """The caller's options for a table file, the blocks in which it is read, and its warnings."""
 
 import codecs
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -40,7 +40,7 @@ class Options:
     decimal: str | None = None
     sheet: str | int | None = None
     header: HeaderRows = None
-    text: tuple[str, ...] = ()
+    text: Iterable[str] = ()
     predicting: bool = False
     """Rows of empty cells stay, to line up with a spreadsheet."""
     used: tuple[str, ...] | None = None
@@ -50,8 +50,8 @@ class Options:
     """
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "empty", by_column(self.empty))
-        object.__setattr__(self, "header", plain(self.header))
+        text = (self.text,) if isinstance(self.text, str) else tuple(self.text)
+        vars(self).update(empty=by_column(self.empty), header=plain(self.header), text=text)
         require_choice("decimal mark", self.decimal, (".", ",", None))
         try:
             "".encode(codecs.lookup(self.encoding).name)

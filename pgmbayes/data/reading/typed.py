@@ -87,11 +87,16 @@ def _plain_types(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema([(field.name, plain(field.type)) for field in table.schema]))
 
 
-def categorical_columns(path: Path) -> list[str]:
-    """The columns that were stored as categoricals."""
-    import pyarrow.parquet as pq
+def categorical_columns(path: Path, options: Options) -> list[str]:
+    """The columns that were stored as categoricals. Other kinds of file have none."""
+    schema = ()
+    if path.suffix.lower() in PARQUET:
+        import pyarrow.parquet as pq
 
-    return [field.name for field in pq.read_schema(path) if pa.types.is_dictionary(field.type)]
+        schema = pq.read_schema(path)
+    elif path.suffix.lower() in LABELLED:
+        schema = next(read_labelled(path, options)).cells.schema
+    return [field.name for field in schema if pa.types.is_dictionary(field.type)]
 
 
 def read_labelled(path: Path, options: Options) -> Iterator[Batch]:
