@@ -52,7 +52,12 @@ def joined(parts: Iterable[object]) -> str:
 
 
 WORDING = ContextVar("wording", default=joined)
-"""Words the notices that are printed during long work. The command line's names its flags."""
+"""Joins the sentences of printed results and notices. The command line's names its flags."""
+
+
+def worded(python: str, shell: str = "") -> str:
+    """Return a printed sentence that names a call, or what the command line says in its place."""
+    return WORDING.get()([Advice(python, shell)])
 
 
 class PgmBayesError(_Message, ValueError):

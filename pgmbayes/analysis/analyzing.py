@@ -26,7 +26,7 @@ from pgmbayes.data.typing.options import (
     ColumnOptions,
     takes_column_keywords,
 )
-from pgmbayes.errors import listing, require_whole, seed_of
+from pgmbayes.errors import listing, require_whole, seed_of, worded
 from pgmbayes.families.adaptive.clustering import effect_on_mean, value_by_cluster
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.cpd import Parametric
@@ -205,7 +205,8 @@ def _notes(posterior: Any, order: list[Label], long: Subsample | None) -> tuple[
         )
     if len(strong := arcs[arcs["strength"] >= 0.05].head(5)):
         shown = ", ".join(f"{a} -> {b} ({value:.2f})" for a, b, value in strong.to_numpy())
-        lines.append(f"The strongest arcs, from 0 to 1, are {shown}. model.arcs has them all.")
+        more = worded("model.arcs has them all.")
+        lines.append(f"The strongest arcs, from 0 to 1, are {shown}. {more}".strip())
     if numbers := [name for name, form in forms.items() if form.cells]:
         lines.append(
             f"No bell curve was assumed for {listing(numbers)}: a number has a histogram that "
@@ -272,6 +273,6 @@ def _cluster_notes(record: Record, rows: Rows, names: Iterable[Label]) -> list[s
         )
     return [
         *found,
-        f"Answers are about all rows of the population, unless they are given one {column!r}. "
-        "between_groups() says how much the clusters differ.",
+        f"Answers are about all rows of the population, unless they are given one {column!r}.",
+        *filter(None, [worded("between_groups() says how much the clusters differ.")]),
     ]

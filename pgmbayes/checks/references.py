@@ -102,7 +102,7 @@ def _with_every_cell(
 
     observed, mixtures = observed_data(record, "marginalize", by_moments=False), {}
     if not posterior._has_chains:
-        reason += "; a check of model.sample() compares NUTS with their mixture"
+        reason += "; a check of a sampled posterior compares NUTS with their mixture"
     elif record.schema.hidden and set(completable(record, observed)) == observed.touched:
         mixtures = augmented_modes(
             record, observed, (CHAINS, DRAWS), (settings.get("seed") or 0) + 1

@@ -83,15 +83,25 @@ def tornado(
     """Return the sensitivity of ``P(variable = state | evidence)`` in a network or a posterior."""
     node = discrete_target(model._ensemble, variable, evidence)
     code, given = node.code(state), ", ".join(evidence.phrases(model.schema))
-    return swings(
+    graph = model._source.graph
+    nodes = graph.ancestral([node.name, *evidence.names], evidence.cut) - evidence.cut
+    found = swings(
         model,
         f"P({node.name} = {node.states[code]}{f' | {given}' if given else ''})",
         lambda source: Expectations(source, evidence, by_draw=True).joint([node.name])[code],
-        model._source.graph.ancestral([node.name, *evidence.names], evidence.cut) - evidence.cut,
+        nodes,
         top,
         spread,
         prob,
     )
+    if found.table.empty and (
+        general := [name for name in graph.schema if name in nodes & graph.general]
+    ):
+        raise PgmBayesError(
+            "A tornado moves the probabilities of tables, and this answer rests on the regressions "
+            f"of {listing(general)} alone. On a posterior, use variance_by_cpd()."
+        )
+    return found
 
 
 def swings(

@@ -151,7 +151,8 @@ def require_duration(schema: Schema, plan: Plan, censored: Any) -> bool:
         ends = (asked.low, asked.high) if isinstance(asked, Range) else (None,)
         if not all(isinstance(end, Real) for end in ends) or asked.low >= asked.high:
             raise DataError(
-                f"An event about the duration {name!r} is a range of times, such as pb.above(365)."
+                f"An event about the duration {name!r} is a range of times.",
+                Advice("One is pb.above(365).", shell=f"One is '{name}>365'."),
             )
         if plan.up_to is not None:
             raise DataError("up_to is for a mean, and the outcome is an event. Leave one out.")

@@ -189,6 +189,11 @@ def compare_with_rows(
         f"The model and its rows plainly disagree on {title}{outcome(place) if outcome else ''}: "
         f"the model says {figure(answer[place])}, and the {count_rows(observed.rows)} of that "
         f"subgroup say {figure(observed.mean[place])}. The interval does not allow for that "
-        "much. See pgmbayes.check_fit"
-        + ("." if flexible else ", or fit a more flexible model with pgmbayes.analyze.")
+        "much.",
+        Advice("See pgmbayes.check_fit.", shell="See the check command."),
+        ""
+        if flexible
+        else Advice(
+            "pgmbayes.analyze is more flexible.", shell="The analyze command is more flexible."
+        ),
     )

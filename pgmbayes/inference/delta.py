@@ -235,7 +235,7 @@ def require_derivatives(graph: Graph, evidence: Evidence, target: Label) -> None
     if general := [name for name in graph.schema if name in graph.general & needed]:
         raise PgmBayesError(
             f"Derivatives need tables and linear Gaussians, and {listing(general)} has another "
-            "kind of CPD. Use tornado() or, on a posterior, variance_by_cpd()."
+            "kind of CPD. On a posterior, use variance_by_cpd(). tornado() moves any tables."
         )
     if evidence.ranges:
         raise PgmBayesError(

@@ -24,7 +24,7 @@ from pgmbayes.data.schema import (
     is_empty,
 )
 from pgmbayes.data.skips import described, has_empty_state
-from pgmbayes.errors import DataError, listing, plain
+from pgmbayes.errors import Advice, DataError, listing, plain
 from pgmbayes.inference.events import Range, allowed_states, groups_of, mass_in
 
 BESIDE = 1e-7
@@ -223,8 +223,11 @@ def _numeric_range(variable: Variable, event: Any) -> Range:
         return Range(float(event), float(event), low_included=True)
     if not isinstance(event, Range):
         raise DataError(
-            f"Variable {variable.name!r} is a number, so it has no states to list. "
-            "Give a range, such as pgmbayes.between(low, high)."
+            f"Variable {variable.name!r} is a number, so it has no states to list.",
+            Advice(
+                "Give a range, such as pgmbayes.between(low, high).",
+                shell=f"Give a range, such as 'LOW<{variable.name}<=HIGH'.",
+            ),
         )
     for bound in (event.low, event.high):
         if not isinstance(bound, Real):

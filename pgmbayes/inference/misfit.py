@@ -18,6 +18,7 @@ import scipy
 
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Variable, is_number
+from pgmbayes.errors import worded
 from pgmbayes.inference.events import state_values
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.planning.graph import Graph
@@ -198,7 +199,7 @@ def misfit_notes(widening: float, own: str) -> list[str]:
         return []
     return [
         f"Widened {widening:.1f} times for the network's misfit, from its own {own}. "
-        "pgmbayes.analyze would be sharper."
+        + worded("pgmbayes.analyze would be sharper.", "The analyze command would be sharper.")
     ]
 
 

@@ -227,9 +227,13 @@ def _values_of(node: Discrete, evidence: Evidence) -> Array:
             f"{listing(node.states, 4)}. {way}."
         )
     if node.empty_as_state and evidence.likelihoods.get(name, np.ones((1, 1)))[-1, 0] > 0:
+        way, least = "For the mean of the others, add", f"{np.nanmin(values):g}"
         raise PgmBayesError(
-            f"One state of {name!r} is an empty cell, which has no value. For the mean of the "
-            f"others, add {name!r}: pgmbayes.at_least({np.nanmin(values):g}) to given."
+            f"One state of {name!r} is an empty cell, which has no value.",
+            Advice(
+                f"{way} {name!r}: pgmbayes.at_least({least}) to given.",
+                shell=f"{way} --given '{name}>={least}'.",
+            ),
         )
     return np.nan_to_num(values)
 

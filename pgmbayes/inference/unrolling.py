@@ -207,7 +207,8 @@ def at_start(network: Any) -> Any:
     for name, own in network.parent_sets.items():
         if FIRST in own.names[1:] and name in network._source.graph.general:
             raise PgmBayesError(
-                f"The first slice of {name!r} is a regression, which has no table to write."
+                f"The first slice of {name!r} is a regression, which has no table to write. Keep "
+                "it as a saved model, or fit one of tables and Gaussians."
             )
         if name != FIRST:
             parent_sets[name] = ParentSet(

@@ -12,7 +12,7 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Discrete, Label, Variable
 from pgmbayes.data.sequences import description_of_time
 from pgmbayes.data.statistics.sufficient import Counts, LifeTable, Moments, log_units
-from pgmbayes.errors import Advice, PgmBayesError, listing
+from pgmbayes.errors import Advice, PgmBayesError, listing, worded
 from pgmbayes.families.abilities import Additive, Scored
 from pgmbayes.families.cpd import cpd_of
 from pgmbayes.families.hazards import Hazards
@@ -76,7 +76,8 @@ def _variables(record: Record) -> list[str]:
     a, b, c = (max(len(row[i]) for row in table) for i in range(3))
     lines = [f"{w:<{a}}  {x:<{b}}  {y:>{c}}  {z}".rstrip() for w, x, y, z in table]
     if (more := len(record.parent_sets) - MOST_LINES) > 0:
-        lines.append(f"... and {more:,} more: see model.schema and model.dag")
+        where = worded("see model.schema and model.dag", "--json lists them all")
+        lines.append(f"... and {more:,} more: {where}")
     return lines
 
 

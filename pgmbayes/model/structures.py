@@ -192,7 +192,10 @@ def _require_recorded(record: Record, purpose: str) -> None:
         raise StructureError(
             f"{purpose} needs every variable recorded, and {record.schema.hidden[0].name!r} is "
             "hidden.",
-            Advice("Fit the structures in question, and compare their log_marginal_likelihood."),
+            Advice(
+                "Fit the structures in question, and compare their log_marginal_likelihood.",
+                shell="Fit each structure in question with --dag, and compare description lengths.",
+            ),
         )
 
 
@@ -202,7 +205,8 @@ def _require_no_durations(record: Record, purpose: str) -> None:
             f"{purpose} cannot take the censored duration {listing(record.schema.durations)}.",
             Advice(
                 "Use model.arc_stability() for the arcs, and model.posterior() for answers.",
-                shell="Leave out --average, or use the bootstrap.",
+                shell="For the arcs of a learned model, use arcs --bootstrap. For answers, leave "
+                "out --average.",
             ),
         )
 
@@ -214,7 +218,8 @@ def _require_no_clusters(record: Record, purpose: str, instead: str) -> None:
             f"{record.design.column!r}.",
             Advice(
                 f"Use {instead}, which counts clusters.",
-                shell="Leave out --average, or use the bootstrap, which draws whole clusters.",
+                shell="For the arcs of a learned model, use arcs --bootstrap, which draws whole "
+                "clusters. For answers, leave out --average.",
             ),
             Advice("If the rows are independent, fit them with {clusters}.", clusters=False),
         )

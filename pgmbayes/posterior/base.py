@@ -11,7 +11,7 @@ import numpy as np
 
 from pgmbayes.data.nesting import Nestings
 from pgmbayes.data.schema import Array, Label, Schema
-from pgmbayes.errors import listing, warn
+from pgmbayes.errors import Advice, listing, warn
 from pgmbayes.families.abilities import Approximation, Conjugate, HasEquation, HasTable
 from pgmbayes.families.cpd import Cpd, cpd_of
 from pgmbayes.families.protocol import Values
@@ -236,16 +236,21 @@ def evidence_for(record: Record, given: Any, soft: Any, do: Any) -> Evidence:
     """Return the evidence in codes, with a warning if it intervenes in a learned structure."""
     evidence = record.diagram.admitted(code_evidence(record.schema, given, soft, do))
     forced, search = [name for name in evidence.values if name in evidence.cut], record.search
-    advice = "Use given, or fit a causal DAG with pgmbayes.fit."
+    advice = Advice(
+        "Use given, or fit a causal DAG with pgmbayes.fit.",
+        shell="Use --given, or fit a causal DAG with --dag.",
+    )
     if search is not None and search.is_forest:
         if attributes := [name for name in forced if name != record.target]:
             warn(
                 f"This network was learned to classify, and is no causal model: {record.target!r} "
-                f"is a root, so do on {listing(attributes)} cannot move it. {advice}"
+                f"is a root, so do on {listing(attributes)} cannot move it.",
+                advice,
             )
     elif forced and search:
         warn(
             f"This network's arcs were learned from the rows, so it is no causal model: they may "
-            f"point the wrong way, and do on {listing(forced)} follows them. {advice}"
+            f"point the wrong way, and do on {listing(forced)} follows them.",
+            advice,
         )
     return evidence

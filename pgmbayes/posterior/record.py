@@ -368,6 +368,6 @@ class Record:
                 f"{purpose} needs the rows, and this model keeps none: it was streamed, or saved "
                 "without them.",
                 Advice("Pass the table as {data}.", data=...),
-                Advice("Or save the model with {rows}.", rows=True),
+                Advice("A model keeps them if it is saved with {rows}.", rows=True),
             )
         return self.rows

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmbayes.data.schema import Array, Label
-from pgmbayes.errors import PgmBayesError, listing, require_share
+from pgmbayes.errors import PgmBayesError, listing, require_share, worded
 from pgmbayes.families.protocol import Values
 from pgmbayes.network import Network
 from pgmbayes.posterior.classes import HiddenClasses
@@ -109,8 +109,8 @@ class SampledPosterior(Posterior):
             return ()
         return (
             f"The chains disagree about {listing(nodes, 5)} (R-hat up to "
-            f"{max(worst.values()):.2f}), so answers and intervals cannot be trusted. Run "
-            "pb.check, and take more tuning steps and draws or a stronger prior.",
+            f"{max(worst.values()):.2f}), so answers and intervals cannot be trusted. Check "
+            "them, and take more tuning steps and draws or a stronger prior.",
         )
 
     def mean(self) -> Network:
@@ -188,7 +188,11 @@ class SampledPosterior(Posterior):
             f"Sampled posterior of {self.record.title}\n{', '.join(run)}.\n\n"
             + "".join(f"{sentence}\n\n" for sentence in remarks)
             + f"{shown.to_string(float_format='{:.4g}'.format)}\n"
-            "...  summary() has every parameter, and pb.check() tests the draws."
+            "...  "
+            + worded(
+                "summary() has every parameter, and pb.check() tests the draws.",
+                "--parameters lists every parameter, and the check command tests the draws.",
+            )
         )
 
 
