@@ -368,12 +368,14 @@ class Terms(Stored, kind="adaptive terms"):
         each = [np.arange(basis.width)[::-1] < basis.ties for basis in self.bases]
         return np.concatenate([[False], *each])
 
-    def design(self, columns: Columns | Sequence[Array], rows: int | None = None) -> Array:
+    def design(
+        self, columns: Columns | Sequence[Array], rows: int | None = None, dtype: Any = float
+    ) -> Array:
         """Return the terms at the parents' values, ``(rows, terms)``. No parents give one row."""
         if isinstance(columns, Mapping):
             rows = rows or max(map(len, columns.values()), default=1)
             columns = [columns[basis.parent] for basis in self.bases]
-        found, end = np.empty((len(self), len(columns[0]) if rows is None else rows)), 1
+        found, end = np.empty((len(self), len(columns[0]) if rows is None else rows), dtype), 1
         found[0] = 1
         for basis, column in zip(self.bases, columns, strict=True):
             start, end = end, end + basis.width
