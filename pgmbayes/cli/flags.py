@@ -89,6 +89,12 @@ def add_evidence(command: ArgumentParser) -> None:
     add("--do", **MANY, metavar="NAME=VALUE", help="what was set by intervention")
 
 
+def add_population(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--population", metavar="TABLE", help="rows to average over, such as a census")
+    add("--counts", metavar="COLUMN", help="of the population: how many each row stands for")
+
+
 def add_reading(command: ArgumentParser) -> None:
     add = command.add_argument_group("reading the table").add_argument
     add("--empty", **MANY, metavar="MARK", help="further marks for an empty cell: -9 or bmi=-9")

@@ -51,7 +51,7 @@ def graph_of(text: str) -> Any:
         return text
     file = Path(text).expanduser()
     if file.suffix.lower() not in DAG_FILES:
-        return opened(text)
+        return found if isinstance(found := opened(text), Network) else model_of(found)
     try:
         content = file.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -75,6 +75,11 @@ def answering(source: Any, **reading: Any) -> Any:
     """Return what ``opened`` does, with a model's quick posterior in place of the model."""
     found = opened(source, **reading) if isinstance(source, str) else source
     return found.posterior() if isinstance(found, Model) else found
+
+
+def model_of(found: Any) -> Model:
+    """Return a model, or that of a posterior. An average gives the one that was averaged."""
+    return Model(getattr(found, "_fitted", found).record)
 
 
 def askable(source: Any) -> Schema:

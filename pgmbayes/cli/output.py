@@ -25,7 +25,7 @@ from pgmbayes.cli.parser import in_flags
 from pgmbayes.data.reading.files import is_other_format
 from pgmbayes.data.reading.typed import PARQUET
 from pgmbayes.data.schema import Discrete, Variable
-from pgmbayes.errors import PgmBayesError
+from pgmbayes.errors import DataError, PgmBayesError
 from pgmbayes.inference.answer import Answer
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.events import Range
@@ -38,6 +38,20 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?|-+")
 
 _COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_WRITTEN = (".zst", ".7z", ".tar", ".tgz", ".arrow", ".jsonl", ".html", ".pdf", ".pgmb", ".cas")
+
+
+def make_folder(name: str | None) -> Path | None:
+    """Make the folder of ``--out`` before the long work, which a bad name would waste."""
+    if name is None:
+        return None
+    folder = Path(name).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(
+            f"Cannot make the folder {name}: {error.strerror}. Name another."
+        ) from error
+    return folder
 
 
 def write_out(frames: Iterable[pd.DataFrame], options: Namespace) -> None:

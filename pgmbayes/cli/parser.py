@@ -1,7 +1,4 @@
-"""The parser of all commands, and the library's advice written with their flags.
-
-To add a command, write its module in ``commands`` and name it in ``COMMANDS``.
-"""
+"""The parser of all commands, and the library's advice written with their flags."""
 
 import csv
 import io
@@ -10,32 +7,10 @@ from argparse import Action, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from functools import cache
-from importlib import import_module
 from typing import Any
 
+from pgmbayes.cli.commands import COMMANDS
 from pgmbayes.errors import Advice, joined, plain
-
-COMMANDS = {
-    name: import_module(f"pgmbayes.cli.commands.{name}")
-    for name in (
-        "demo",
-        "analyze",
-        "fit",
-        "update",
-        "query",
-        "survival",
-        "predict",
-        "forecast",
-        "impute",
-        "effect",
-        "decide",
-        "arcs",
-        "check",
-        "show",
-        "convert",
-    )
-}
-EXAMPLES = {name: module.EXAMPLES for name, module in COMMANDS.items()}
 
 RUNNING = ContextVar("command", default="fit")
 """The name of the command that is running."""
@@ -55,23 +30,24 @@ def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="pgmbayes",
         description="Bayesian networks with a checked posterior and an interval on every query.",
-        epilog=_examples([EXAMPLES[name][0] for name in ("demo", "analyze", "fit", "query")])
+        epilog=_examples(
+            [COMMANDS[name].examples[0] for name in ("demo", "analyze", "fit", "query")]
+        )
         + "\n\nExit status: 0, 1 for a failed check, or 2 for bad input or failed output.",
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the installed version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, module in COMMANDS.items():
-        summary = module.SUMMARY
+    for name, (_, summary, examples, add_flags) in COMMANDS.items():
         command = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=_examples(EXAMPLES[name]),
+            epilog=_examples(examples),
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        module.add_flags(command)
+        add_flags(command)
         command.add_argument("--json", action="store_true", help="give the results as JSON")
     return parser
 
@@ -84,7 +60,7 @@ def flags_of(command: str) -> frozenset[str]:
     return frozenset(flag for action in parser._actions for flag in action.option_strings)
 
 
-def _examples(lines: list[str]) -> str:
+def _examples(lines: Iterable[str]) -> str:
     return "examples:\n" + "\n".join(f"  pgmbayes {line}" for line in lines)
 
 

@@ -8,7 +8,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from pgmbayes.cli.parser import COMMANDS, RUNNING, build_parser, in_flags
+from pgmbayes.cli.commands import COMMANDS
+from pgmbayes.cli.parser import RUNNING, build_parser, in_flags
 from pgmbayes.cli.streams import STANDARD_OUTPUT, checked_output, progress
 from pgmbayes.errors import WORDING, PgmBayesError, PgmBayesWarning
 
@@ -28,12 +29,12 @@ def _run(arguments: Sequence[str] | None) -> int:
             options = build_parser().parse_args(arguments)
             RUNNING.set(options.command)
             WORDING.set(in_flags)
-            if arguments is None:
-                _import_libraries()
+            load = _import_for_good if arguments is None else import_module
+            command = getattr(load(COMMANDS[options.command].module), options.command)
             with warnings.catch_warnings():
                 warnings.simplefilter("default", PgmBayesWarning)
                 warnings.showwarning = partial(_show_warning, set())
-                return COMMANDS[options.command].run(options)
+                return command(options)
     except KeyboardInterrupt:
         progress("Interrupted.")
         return INTERRUPTED
@@ -44,16 +45,17 @@ def _run(arguments: Sequence[str] | None) -> int:
         return BAD_INPUT
 
 
-def _import_libraries() -> None:
-    """Import what every command needs, when the command has the process to itself.
+def _import_for_good(name: str) -> Any:
+    """Import a command's module, when the command has the process to itself.
 
     What the libraries create lasts as long as the process, so the garbage collector is spared from
     searching it, both now and at exit.
     """
     gc.disable()
-    import_module("pgmbayes.cli.output")
+    module = import_module(name)
     gc.freeze()
     gc.enable()
+    return module
 
 
 def _explained(error: Exception) -> str:

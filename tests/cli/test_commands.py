@@ -13,7 +13,7 @@ import pytest
 
 import pgmbayes as pb
 from pgmbayes.cli import main
-from pgmbayes.cli.parser import EXAMPLES, build_parser
+from pgmbayes.cli.parser import COMMANDS, build_parser
 
 FIT = "fit penguins.csv --target species --closed-form --no-report"
 GIVEN = {"bill_length_mm": 45.0, "island": "Dream"}
@@ -232,7 +232,7 @@ def test_ctrl_c_leaves_the_old_model(monkeypatch):
     assert [path.read_bytes() for path in Path("exact").iterdir()] == [before]
 
 
-@pytest.mark.parametrize("example", [line for lines in EXAMPLES.values() for line in lines])
+@pytest.mark.parametrize("example", [line for own in COMMANDS.values() for line in own.examples])
 def test_the_examples_in_the_help_parse(example):
     assert (
         build_parser().parse_args(shlex.split(example.partition(" > ")[0])).command

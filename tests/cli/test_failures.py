@@ -12,7 +12,6 @@ import pytest
 
 import pgmbayes as pb
 from pgmbayes.cli import main
-from pgmbayes.cli.parser import COMMANDS
 
 FIT = "fit t.csv --target species"
 ROOT = str(Path(pb.__file__).parent.parent)
@@ -139,11 +138,6 @@ def test_the_notice_of_a_long_run_names_a_flag(monkeypatch, capsys):
     monkeypatch.setattr("pgmbayes.fitting.runs._seconds", lambda *_: 600.0)
     main(shlex.split(f"{FIT} --draws 20 --tune 20 --chains 1"))
     assert "about 10 minutes more. --closed-form is quicker.\n" in capsys.readouterr().err
-
-
-def test_every_command_has_its_module():
-    folder = Path(ROOT, "pgmbayes/cli/commands")
-    assert {path.stem for path in folder.glob("[a-z]*.py")} == set(COMMANDS)
 
 
 def test_a_misspelt_column_gets_one_warning(capsys):

@@ -1,51 +1,26 @@
-"""A prediction for each row of a table, a chunk at a time."""
+"""The commands that give rows of output for the rows of a table."""
 
-from __future__ import annotations
-
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 import pgmbayes as pb
-from pgmbayes.cli import flags
-from pgmbayes.cli.flags import MANY
+from pgmbayes.cli import flags, inputs, output
 from pgmbayes.cli.streams import progress
+from pgmbayes.data.cells import require_columns
+from pgmbayes.data.coding import near_columns
+from pgmbayes.data.reading.files import read_whole, stream
+from pgmbayes.data.schema import Discrete, Label, Schema, Variable, is_number
 from pgmbayes.errors import DataError, PgmBayesError, listing, warn
+from pgmbayes.inference.follow_up import duration_in
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from pgmbayes.data.schema import Discrete, Label, Schema, Variable
-
-SUMMARY = "predict a class or a number for each row of a table, as CSV"
-EXAMPLES = [
-    "predict penguins/model.pgmb new.csv > predictions.csv",
-    "predict penguins/model.pgmb new.csv --intervals --keep id --out predictions.csv",
-]
+COUNTER = "imputation"
 
 
-def add_flags(command: ArgumentParser) -> None:
-    add = command.add_argument
-    command.usage = "%(prog)s MODEL TABLE [options]"
-    add("model", metavar="MODEL", help="a saved model")
-    add("table", metavar="TABLE", help="the rows to predict")
-    add("--variable", metavar="NAME", help="what to predict (the model's target)")
-    add("--out", metavar="FILE", help="write there: .csv, .tsv, .json, .parquet or .csv.gz")
-    add("--keep", **MANY, metavar="COLUMN", help="copy to the output, such as an identifier")
-    add(
-        "--risk-by", type=float, metavar="TIME", help="for a duration: its chance of ending by then"
-    )
-    add("--intervals", action="store_true", help="add each probability's credible interval")
-    add("--past-only", action="store_true", help="of sequences: use no later row (filtering)")
-    flags.add_prob(command)
-    add("--class-prior", **MANY, metavar="CLASS=SHARE", help="the classes' shares in these rows")
-    flags.add_reading(command)
-
-
-def run(options: Namespace) -> int:
-    from pgmbayes.cli import inputs, output
-    from pgmbayes.inference.follow_up import duration_in
-
+def predict(options: Namespace) -> int:
+    """A prediction for each row of a table, a chunk at a time."""
     posterior = inputs.answering(options.model)
     if options.risk_by is not None and options.variable is None:
         options.variable = str(duration_in(posterior.schema, None).name)
@@ -67,9 +42,6 @@ def run(options: Namespace) -> int:
 
 
 def _chunks(options: Namespace, schema: Schema, asked: Label) -> Iterator[pd.DataFrame]:
-    from pgmbayes.cli import inputs
-    from pgmbayes.data.reading.files import stream
-
     attributes = [str(name) for name in schema if name != asked]
     reading = inputs.reading_for(
         options, (v for v in schema.values() if v.name != asked), predicting=True
@@ -86,8 +58,6 @@ def _require_attributes(
     table: str, rows: pd.DataFrame, schema: Schema, attributes: list[str]
 ) -> None:
     """Report absent columns, since a misspelled header would pass for a column of empty cells."""
-    from pgmbayes.data.coding import near_columns
-
     columns = list(rows.columns)
     absent = [name for name in attributes if name not in columns]
     if absent and absent == attributes:
@@ -104,11 +74,6 @@ def _predicted(
     posterior: Any, asked: Variable, rows: pd.DataFrame, options: Namespace
 ) -> pd.DataFrame:
     """Return the kept columns, and then a number's mean and interval or a class's columns."""
-    import pandas as pd
-
-    from pgmbayes.data.cells import require_columns
-    from pgmbayes.data.schema import Discrete
-
     require_columns("keep", options.keep, rows.columns)
     parts = [rows[options.keep].convert_dtypes()]
     if options.risk_by is not None:
@@ -135,8 +100,6 @@ def _classified(
     posterior: Any, classes: Discrete, rows: pd.DataFrame, options: Namespace
 ) -> list[pd.DataFrame]:
     """Return a probability per class, any intervals, and the most probable class."""
-    from pgmbayes.cli import inputs
-
     pairs = (flags.pair("--class-prior", text, "ill=0.01") for text in options.class_prior)
     prior = {inputs.state_named(classes, c): flags.number("--class-prior", s) for c, s in pairs}
     keywords = {
@@ -151,3 +114,34 @@ def _classified(
     else:
         flags.warn_if_given(options, "prob", "without --intervals")
     return [*parts, parts[0].idxmax(axis="columns").rename("predicted").to_frame()]
+
+
+def forecast(options: Namespace) -> int:
+    """The next steps of each sequence in a table, from a dynamic model."""
+    source = inputs.answering(options.model)
+    asked = inputs.variable_named(source.schema, options.variable)
+    arguments = inputs.table_in(options, "table"), asked.name, options.steps
+    table = source.forecast(*arguments, **flags.interval(options)).rename(columns=str)
+    if is_number(asked) or isinstance(source, pb.Network):
+        flags.warn_if_given(options, "intervals", "on a number, or on a network file")
+    elif options.intervals:
+        lower, upper = source.forecast_interval(*arguments, **flags.interval(options))
+        table = table.join([lower.add_suffix("_lower"), upper.add_suffix("_upper")])
+    output.write_out([table.reset_index(allow_duplicates=True)], options)
+    return 0
+
+
+def impute(options: Namespace) -> int:
+    """A table with its empty cells filled several times over."""
+    output.write_out(_completed(options), options)
+    return 0
+
+
+def _completed(options: Namespace) -> Iterator[pd.DataFrame]:
+    posterior = inputs.answering(inputs.saved(options.model))
+    table = read_whole(options.table, inputs.reading_for(options, posterior.schema.values()))
+    if COUNTER in table.columns:
+        raise PgmBayesError(f"The output adds a column {COUNTER!r}. Rename the table's own.")
+    tables = posterior.impute(table, **flags.given(options, "draws", "seed"))
+    for number, own in enumerate(tables, 1):
+        yield own.assign(**{COUNTER: number})

@@ -1,64 +1,34 @@
-"""The effect of an exposure on an outcome, from a table or by intervention in a saved model."""
-
-from __future__ import annotations
+"""The command ``effect``: from a table, or by intervention in a saved model."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 import pgmbayes as pb
-from pgmbayes.cli import flags
-from pgmbayes.cli.flags import MANY
+from pgmbayes.atomic import replacing, together
+from pgmbayes.cli import flags, inputs, output
+from pgmbayes.cli.parser import in_flags
 from pgmbayes.cli.streams import progress
+from pgmbayes.data.schema import Discrete, Schema
+from pgmbayes.data.sources import Dataset, open_source
+from pgmbayes.data.typing.options import ColumnOptions
+from pgmbayes.disclosure.cells import SmallCells
+from pgmbayes.disclosure.posteriors import withheld
+from pgmbayes.effects.estimating import require_columns
+from pgmbayes.effects.survival import require_no_status
 from pgmbayes.errors import PgmBayesError
-
-if TYPE_CHECKING:
-    from pgmbayes.data.schema import Schema
-
-SUMMARY = "estimate how much an exposure changes an outcome"
-EXAMPLES = [
-    "effect study.csv --outcome weight --exposure quit --adjust age sex --by sex --out quitting",
-    "effect study.csv --outcome died=yes --exposure dose --dag '[age][dose|age][died|dose:age]'",
-    "effect trial.csv --outcome days --exposure arm --adjust --censored days died=0 --up-to 730",
-    "effect study/model.pgmb --outcome 'weight>80' --exposure quit --values no yes",
-]
 
 _FOR_A_TABLE = ("adjust", "dag", "within", "missing", "draws", "seed", *flags.COLUMNS, "empty")
 
 
-def add_flags(command: ArgumentParser) -> None:
-    add = command.add_argument
-    command.usage = "%(prog)s TABLE --outcome OUTCOME --exposure COLUMN [options]"
-    add("table", metavar="TABLE", help="a table, or a saved model in which to intervene")
-    add("--outcome", **MANY, required=True, help="a column, for its mean, or an event: died=yes")
-    add("--exposure", metavar="COLUMN", required=True, help="the column whose effect is wanted")
-    add("--adjust", nargs="*", action="extend", metavar="COLUMN", help="none, for a trial")
-    add("--dag", help="a causal DAG that says what to adjust for: a file, or 'dag { a -> b }'")
-    add("--values", **MANY, metavar="VALUE", help="the exposures to compare, the reference first")
-    add("--by", **MANY, metavar="COLUMN", help="subgroups: sex, or a number with cuts, age=40,60")
-    add("--given", **MANY, metavar="EVENT", help="narrows the population: sex=male or 'age>60'")
-    add("--within", metavar="COLUMN", help="compare only rows of one group, such as one person")
-    add("--up-to", type=float, metavar="TIME", help="the horizon of a censored duration's mean")
-    add("--missing", metavar="WAY", help="for rows with empty cells: impute (the default) or drop")
-    add("--out", metavar="FOLDER", help="where to write effect.csv, effect.pdf and effect.html")
-    flags.add_small_cells(command)
-    add("--draws", type=int, metavar="N", help="behind each interval (4000)")
-    add("--seed", type=int, metavar="N", help="of the draws (0)")
-    flags.add_prob(command)
-    flags.add_reading(command)
-    flags.add_columns(command)
-
-
-def run(options: Namespace) -> int:
-    from pgmbayes.cli import inputs, job, output
-    from pgmbayes.cli.parser import in_flags
-    from pgmbayes.disclosure.cells import SmallCells
-    from pgmbayes.disclosure.posteriors import withheld
-
+def effect(options: Namespace) -> int:
+    """The effect of an exposure on an outcome, from a table or by intervention in a saved model."""
     asked = flags.interval(options) | flags.given(options, "up_to")
-    folder = job.make_folder(options.out)
+    folder = output.make_folder(options.out)
     path = Path(options.table).expanduser()
     if path.suffix == ".pgmb" or (path / inputs.MODEL_FILE).is_file():
         for name in _FOR_A_TABLE:
@@ -79,12 +49,6 @@ def run(options: Namespace) -> int:
 
 
 def _from_table(options: Namespace, asked: dict[str, Any]) -> pb.Effect:
-    from pgmbayes.cli import inputs
-    from pgmbayes.data.sources import Dataset, open_source
-    from pgmbayes.data.typing.options import ColumnOptions
-    from pgmbayes.effects.estimating import require_columns
-    from pgmbayes.effects.survival import require_no_status
-
     keywords = flags.columns(options)
     source: Any = open_source(options.table, keywords["empty"], False, keywords.pop("reading"))
     labels = {str(name): name for name in source.columns}
@@ -117,9 +81,6 @@ def _column_in(text: str, labels: dict[str, Any]) -> Any:
 
 
 def _question(options: Namespace, schema: Schema) -> dict[str, Any]:
-    from pgmbayes.cli import inputs
-    from pgmbayes.data.schema import Discrete
-
     exposure, texts = inputs.variable_named(schema, options.exposure), options.outcome
     if all(inputs.is_event(text, schema) for text in texts):
         outcome: Any = inputs.assignments("--outcome", texts, schema)
@@ -157,8 +118,6 @@ def _document(found: pb.Effect) -> dict[str, Any]:
 
 
 def _figures(found: pb.Effect) -> dict[str, Any]:
-    from pgmbayes.cli import output
-
     contrasts = {name: output.of_number(getattr(found, name)) for name in found.measures}
     table = found.table.rename_axis("value").reset_index()
     figures = {"rows": found.rows, **contrasts, "table": table}
@@ -175,11 +134,7 @@ def _curves(found: pb.Effect) -> Any:
 
 def _write(found: pb.Effect, shown: pb.Effect, folder: Path, small_cells: bool) -> None:
     """Write the table of the effect that was found, and the pages of the one that may be shown."""
-    import pandas as pd
-
-    from pgmbayes.atomic import replacing, together
-    from pgmbayes.cli import output
-    from pgmbayes.report.views import effect_page, save_picture
+    from pgmbayes.report.views import effect_page, save_picture  # It loads Matplotlib.
 
     parts = {"all": found, **found.subgroups}
     table = pd.concat({label: part.table for label, part in parts.items()})
