@@ -88,6 +88,11 @@ class Run:
         require_choice("nuts_sampler", self.nuts_sampler, ["nutpie", "pymc"])
         require_choice("backend", self.backend, ["packed", "pymc"])
 
+    @property
+    def at_once(self) -> int:
+        """The number of chains that run side by side."""
+        return min(self.chains, self.cores or os.cpu_count() or 1)
+
     def of_part(self, number: int) -> "Run":
         """Return the run of one independent part. Equal seeds would correlate the parts' draws."""
         if number == 0:
@@ -201,8 +206,7 @@ class Progress:
 
 def _seconds(blocks: Sequence[Packed], run: Run) -> float:
     """Estimate the blocks' time from that of one gradient of each."""
-    at_once = min(run.chains, run.cores or os.cpu_count() or 1)
-    gradients = STEPS * (run.tune + run.draws) * run.chains / at_once
+    gradients = STEPS * (run.tune + run.draws) * run.chains / run.at_once
     if gradients * sum(block.buffer.nbytes for block in blocks) * MOST_SECONDS_PER_BYTE < LONG:
         return 0.0
     calls = [partial(block.evaluate, np.ones(block.size)) for block in blocks]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -57,11 +58,8 @@ def sample_nodes(
     _require_room(record, list(nodes), run)
     record, missing = with_modes(record), "marginalize" if record.schema.hidden else missing
     observed = observed_data(record, missing)
-    prepare()
     if run.more:
-        from pgmbayes.fitting.pymc_nuts import require_known
-
-        require_known(run)
+        _with_pymc().require_known(run)
 
     def around(mode: Any, share: float) -> Any:
         return _run_parts(record, centred_on(record, observed, mode), nodes, run, missing)
@@ -133,10 +131,10 @@ def _run_parts(
     theta, runs = _run_blocks(blocks, progress)
     values = unpacked(record, observed, blocks.places, theta, np.random.default_rng(run.seed))
     for component in slow:
-        from pgmbayes.fitting.pymc_nuts import run_nodes
-
         with progress.part() as own:
-            found, stats = run_nodes(record, observed.of(component), component, own, missing)
+            found, stats = _with_pymc().run_nodes(
+                record, observed.of(component), component, own, missing
+            )
         values |= found
         runs.append(stats)
     return values, _merged(runs)
@@ -196,6 +194,10 @@ def _explore(packed: Packed, run: Run) -> tuple[Array, dict[str, Array]]:
         from pgmbayes.fitting.nuts import run_nutpie
 
         return run_nutpie(packed, run)
-    from pgmbayes.fitting.pymc_nuts import run_pymc
+    return _with_pymc().run_pymc(packed, run)
 
-    return run_pymc(packed, run)
+
+def _with_pymc() -> Any:
+    """Import the samplers that need PyMC, which takes seconds."""
+    prepare()
+    return import_module("pgmbayes.fitting.pymc_nuts")

@@ -7,7 +7,6 @@ from functools import partial
 
 import arviz as az
 import numpy as np
-import nutpie
 import pandas as pd
 import pytest
 
@@ -93,8 +92,22 @@ def test_options_reach_the_sampler():
     assert model.sample(20, seed=1, max_treedepth=1).stats["tree_depth"].max() == 1
 
 
+def diverge_easily(monkeypatch):
+    usual = nuts._settings
+    monkeypatch.setattr(nuts, "_settings", lambda run: usual(run) | {"max_energy_error": 0.5})
+
+
+def test_a_packed_run_imports_neither_arviz_nor_pymc():
+    program = (
+        "import sys, pandas as pd, pgmbayes as pb\n"
+        "pb.fit(pd.DataFrame({'a': list('uvv')}), {'a': []}).sample(20, progressbar=True)\n"
+        "assert not {'arviz', 'pymc', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_divergences_warn_and_fail_the_check(monkeypatch):
-    monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, max_energy_error=0.5))
+    diverge_easily(monkeypatch)
     with pytest.warns(pb.PgmBayesWarning, match="Raise target_accept"):
         sampled = fitted().sample(seed=1)
     assert "divergences" in set(pb.check(sampled).table.query("not passed")["test"])
@@ -103,7 +116,7 @@ def test_divergences_warn_and_fail_the_check(monkeypatch):
 
 
 def test_divergences_within_posterior_name_the_call_that_takes_the_option(monkeypatch):
-    monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, max_energy_error=0.5))
+    diverge_easily(monkeypatch)
     frame = pd.DataFrame({"seen": ["a", "b", "a"] * 10, "cause": None})
     model = pb.fit(frame, [("cause", "seen")], levels={"cause": ["no", "yes"]})
     with pytest.warns(pb.PgmBayesWarning, match=r"target_accept=.*in model\.sample\(\)"):
@@ -147,7 +160,7 @@ def test_a_changed_nutpie_gives_the_same_draws_by_its_public_route(monkeypatch, 
     if change == "series":
         monkeypatch.setattr(nuts, "version", lambda _: "0.17.0")
     else:
-        monkeypatch.setattr(nutpie.compile_pymc, "CompiledPyMCModel", object)
+        monkeypatch.setattr(nuts, "_core", object)
     monkeypatch.setattr(nuts, "_column", None)
     pd.testing.assert_frame_equal(model.sample(50, chains=2, seed=1).summary(), fast.summary())
 
