@@ -18,7 +18,7 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Variable
 from pgmbayes.effects.study import Derived, Study
 from pgmbayes.errors import Advice, TooLarge
-from pgmbayes.families.regression.choice import with_suitable_main_terms, with_supported_terms
+from pgmbayes.families.regression.choice import with_chosen_terms
 from pgmbayes.families.regression.count import LogLinear
 from pgmbayes.families.regression.family import Regression, Sample
 from pgmbayes.families.regression.laplace import Laplace, laplace
@@ -213,8 +213,7 @@ def sample_of(
 def fitted(family: Regression, parent_set: ParentSet, sample: Sample, **terms: Any) -> Fit:
     """Fit a regression with some ``terms``, and with the others that the rows support."""
     terms.setdefault("smooth", len(parent_set.continuous) <= MOST_CURVES)
-    family = replace(with_suitable_main_terms(family, parent_set, sample), **terms)
-    family, found = with_supported_terms(family, parent_set, sample)
+    family, found = with_chosen_terms(family, parent_set, sample, **terms)
     if isinstance(family, Linear):
         return Fit(family, found, sample, unit=family.scale, shift=family.center)
     return Fit(family, found, sample, "log" if family.has_log_link else "logit")

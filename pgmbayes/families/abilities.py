@@ -14,8 +14,20 @@ from pgmbayes.families.protocol import Columns, Distribution, Values
 from pgmbayes.stored import Stored
 
 
+class _Remembering(type(Protocol)):  # type: ignore[misc]
+    """Python looks for each of a protocol's members at every ``isinstance``, which is slow."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if (key := (cls, type(instance))) not in _KNOWN:
+            _KNOWN[key] = super().__instancecheck__(instance)
+        return _KNOWN[key]
+
+
+_KNOWN: dict[tuple[type, type], bool] = {}
+
+
 @runtime_checkable
-class HasTable(Protocol):
+class HasTable(Protocol, metaclass=_Remembering):
     """Its parents are discrete and so is its node, so that the junction tree takes its CPD."""
 
     def table(self, parent_set: ParentSet, values: Values) -> Array:
@@ -23,7 +35,7 @@ class HasTable(Protocol):
 
 
 @runtime_checkable
-class HasZeros(Protocol):
+class HasZeros(Protocol, metaclass=_Remembering):
     """Its prior may make some cells of its table impossible."""
 
     def possible(self, parent_set: ParentSet) -> Array | None:
@@ -31,7 +43,7 @@ class HasZeros(Protocol):
 
 
 @runtime_checkable
-class HasEquation(Protocol):
+class HasEquation(Protocol, metaclass=_Remembering):
     """Its node is Gaussian and linear in its continuous parents, so it integrates exactly."""
 
     def equation(self, parent_set: ParentSet, values: Values) -> tuple[Array, Array]:
@@ -39,7 +51,7 @@ class HasEquation(Protocol):
 
 
 @runtime_checkable
-class Additive(Protocol):
+class Additive(Protocol, metaclass=_Remembering):
     """Its likelihood needs only statistics that add across rows, so that a table can stream."""
 
     def statistics(self, parent_set: ParentSet, rows: Rows) -> Any:
@@ -50,7 +62,7 @@ class Additive(Protocol):
 
 
 @runtime_checkable
-class Conjugate(Protocol):
+class Conjugate(Protocol, metaclass=_Remembering):
     """Its posterior is a family of the same class."""
 
     def updated(self, statistics: Any) -> Self:
@@ -67,7 +79,7 @@ class Conjugate(Protocol):
 
 
 @runtime_checkable
-class ExactRanks(Protocol):
+class ExactRanks(Protocol, metaclass=_Remembering):
     """Its parameters' CDFs need more care than SciPy takes, as they round to 0 or 1."""
 
     def ranks(self, values: Values) -> list[Array]:
@@ -75,7 +87,7 @@ class ExactRanks(Protocol):
 
 
 @runtime_checkable
-class Integrable(Protocol):
+class Integrable(Protocol, metaclass=_Remembering):
     """It has no conjugate update, but quadrature gives its posterior's marginals."""
 
     def posterior_marginals(self, parent_set: ParentSet, statistics: Any) -> list[Any]:
@@ -83,7 +95,7 @@ class Integrable(Protocol):
 
 
 @runtime_checkable
-class Conditional(Protocol):
+class Conditional(Protocol, metaclass=_Remembering):
     """Given the rest of a draw, each of its parameters has a known distribution."""
 
     def conditional_ranks(self, statistics: Any, values: Values) -> list[Array]:
@@ -102,7 +114,7 @@ class Kernels(Protocol):
 
 
 @runtime_checkable
-class Packable(Protocol):
+class Packable(Protocol, metaclass=_Remembering):
     """The fast sampler has a kernel for it. Any other family is sampled through its PyMC form."""
 
     def packed(self, kernels: Kernels, statistics: Any) -> Any:
@@ -113,7 +125,7 @@ class Packable(Protocol):
 
 
 @runtime_checkable
-class Differentiable(Protocol):
+class Differentiable(Protocol, metaclass=_Remembering):
     """Its log density has a gradient, so that simulation need not evaluate every draw."""
 
     def gradient(
@@ -137,7 +149,7 @@ class Approximation(Stored, kind="approximation"):
 
 
 @runtime_checkable
-class Approximable(Protocol):
+class Approximable(Protocol, metaclass=_Remembering):
     """Its posterior can be drawn from without a Markov chain."""
 
     def approximate(
@@ -147,7 +159,7 @@ class Approximable(Protocol):
 
 
 @runtime_checkable
-class HasGroups(Protocol):
+class HasGroups(Protocol, metaclass=_Remembering):
     """The parents in its ``groups`` have random intercepts, so it can answer about a new group."""
 
     groups: Any
@@ -157,7 +169,7 @@ class HasGroups(Protocol):
 
 
 @runtime_checkable
-class Clustered(Protocol):
+class Clustered(Protocol, metaclass=_Remembering):
     """Its posterior takes the rows as independent, and its draws can then allow for clusters."""
 
     def with_cluster_errors(
@@ -167,7 +179,7 @@ class Clustered(Protocol):
 
 
 @runtime_checkable
-class Adapting(Protocol):
+class Adapting(Protocol, metaclass=_Remembering):
     """Its rows chose its form, such as a histogram's cells, which other rows may not suit."""
 
     def adapted(
@@ -199,7 +211,7 @@ class Adapting(Protocol):
 
 
 @runtime_checkable
-class Scored(Protocol):
+class Scored(Protocol, metaclass=_Remembering):
     """It has no statistics, but can say how well some parents explain its node."""
 
     def maximum(self, parent_set: ParentSet, rows: Rows) -> tuple[Values, float, float]:
@@ -207,7 +219,18 @@ class Scored(Protocol):
 
 
 @runtime_checkable
-class Moderated(Protocol):
+class Stepwise(Protocol, metaclass=_Remembering):
+    """A search can move it from one set of parents to the next, as it can any `Regression`."""
+
+    def mode(self, parent_set: ParentSet, rows: Rows, near: Any = None) -> Any:
+        """Return the fit with its scores. It starts ``near`` one under other parents."""
+
+    def parent_tests(self, mode: Any, rows: Rows, others: Any) -> Mapping[Any, Array]:
+        """Forecast what each parent and each of some ``others`` gains, without a new fit."""
+
+
+@runtime_checkable
+class Moderated(Protocol, metaclass=_Remembering):
     """The mean of its parameters gives sharper probabilities than the predictive has."""
 
     def moderated(self, mean: Values) -> Values:
@@ -223,7 +246,7 @@ class Moderated(Protocol):
 
 
 @runtime_checkable
-class Relabellable(Protocol):
+class Relabellable(Protocol, metaclass=_Remembering):
     """Its prior is independent across configurations, so that two of them can be compared."""
 
     def log_prior(self, values: Values) -> Array:
@@ -234,7 +257,7 @@ class Relabellable(Protocol):
 
 
 @runtime_checkable
-class Scalable(Protocol):
+class Scalable(Protocol, metaclass=_Remembering):
     """Its prior can be made stronger or weaker."""
 
     def stronger(self, factor: float) -> Self:

@@ -6,7 +6,7 @@ takes the array library as ``xp``, so that NumPy and PyTensor share one formula.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import groupby, pairwise, product
 from numbers import Real
 from operator import mul
@@ -28,10 +28,10 @@ MOST_INDICATORS = 80
 
 def mean_and_sd(values: Array, weights: Array) -> tuple[float, float]:
     """Return the weighted mean and standard deviation, which is 1 where the values do not vary."""
-    if not weights.sum():
+    if not (total := weights.sum()):
         return 0.0, 1.0
-    mean = np.average(values, weights=weights)
-    sd = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    mean = weights @ values / total
+    sd = np.sqrt(weights @ (values - mean) ** 2 / total)
     return float(mean), float(sd) if sd > 1e-12 * abs(mean) else 1.0
 
 
@@ -127,8 +127,7 @@ class Contrasts(Stored, kind="contrasts term"):
     @cached_property
     def table(self) -> Array:
         """The columns' values in each state, from Helmert's contrasts."""
-        state, column = np.arange(self.width + 1)[:, None], np.arange(1, self.width + 1)
-        table = (column * (state == column) - (state < column)) / np.sqrt(2 * column * (column + 1))
+        table = _helmert(self.width)
         return table - self.proportions @ table
 
     def at(self, x: Any, xp: Any = np) -> Any:
@@ -140,6 +139,12 @@ class Contrasts(Stored, kind="contrasts term"):
     def from_user(self, variable: Variable) -> Array:
         """Return the matrix that takes ``[1, an indicator of each later state]`` to the columns."""
         return np.vstack([self.table[0], self.table[1:] - self.table[0]])
+
+
+@lru_cache(32)
+def _helmert(width: int) -> Array:
+    state, column = np.arange(width + 1)[:, None], np.arange(1, width + 1)
+    return (column * (state == column) - (state < column)) / np.sqrt(2 * column * (column + 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,9 +226,11 @@ class Curve(Stored, kind="curve term"):
         raw = _spline(values, center, scale, places, np) * np.sqrt(proportions)[:, None]
         held = isinstance(slope, AsinhSlope)
         line = [0, 2 if held else 1]
-        mixing[line] -= np.linalg.lstsq(raw[:, line], raw @ mixing)[0]
-        _, sizes, axes = np.linalg.svd(raw @ mixing, full_matrices=False)
-        mixing = mixing @ axes[sizes > 1e-4 * sizes[0]].T / np.linalg.norm(sizes)
+        products = raw[:, line].T @ raw
+        mixing[line] -= np.linalg.lstsq(products[:, line], products @ mixing)[0]
+        columns = raw @ mixing
+        variances, axes = (part[..., ::-1] for part in np.linalg.eigh(columns.T @ columns))
+        mixing = mixing @ axes[:, variances > 1e-8 * variances[0]] / np.sqrt(variances.sum())
         mixing *= np.where(raw[-1] @ mixing < 0, -1, 1)
         return cls(slope.parent, center, scale, places, mixing, held)
 
@@ -309,17 +316,17 @@ class Terms(Stored, kind="adaptive terms"):
 
         The rows, of which there may be none, give only centres, scales and knots.
         """
-        main = {
-            parent.name: _main_term(parent, columns[parent.name], weights) for parent in parents
-        }
+        main = {parent.name: main_term(parent, columns[parent.name], weights) for parent in parents}
         main |= {name: AsinhSlope.fitted(name, columns[name], weights) for name in asinh}
         slopes = {name: term for name, term in main.items() if isinstance(term, Slope)}
-        knots = int(np.clip(weights.sum() ** (1 / 3), 6, 14))
+        knots = int(min(max(weights.sum() ** (1 / 3), 6), 14))
         curves = [Curve.fitted(slopes[name], columns[name], weights, knots) for name in smooth]
         return cls(tuple(basis for basis in (*main.values(), *curves) if basis and basis.width))
 
-    def with_interactions(self, pairs: Iterable[tuple[Label, Label]]) -> Self:
+    def with_interactions(self, pairs: Sequence[tuple[Label, Label]]) -> Self:
         """Add the product of each main term of one parent with each of the other, for each pair."""
+        if not pairs:
+            return self
         terms = np.arange(self.mains)
         main = {b.parents[0]: terms[b.place] for b in self.blocks if b.kind not in (Curve, None)}
         added = [own for a, b in pairs for own in product(main.get(a, ()), main.get(b, ()))]
@@ -438,7 +445,8 @@ def has_order(variable: Variable) -> bool:
     return all(isinstance(s, Real) for s in states) and all(a < b for a, b in pairwise(states))
 
 
-def _main_term(parent: Variable, column: Array, weights: Array) -> Slope | Contrasts:
+def main_term(parent: Variable, column: Array, weights: Array) -> Slope | Contrasts:
+    """Return the slope of a number, or the contrasts of a discrete parent."""
     if not isinstance(parent, Discrete):
         return Slope(parent.name, *mean_and_sd(column, weights))
     counts = np.bincount(column, weights, len(parent)) if len(column) else np.ones(len(parent))

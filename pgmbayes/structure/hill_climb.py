@@ -15,7 +15,7 @@ PATIENCE = 50
 """A tabu search ends after this number of moves without a new best score."""
 
 REGRESSION_PATIENCE = 15
-"""The same for regression families, where each move takes a fit for every other node."""
+"""The same for regression families, where each move takes some fits."""
 
 RESTART_MOVES = 2
 """The restarts end once they have made this many moves for each move of the first search."""
@@ -70,6 +70,8 @@ class _Climber:
                 break
             after, change = move
             stale = np.flatnonzero((after != arcs).any(axis=0)).tolist()
+            if self.scores.regressions and not self._confirmed(arcs, after):
+                continue
             removes = (arcs & ~after).any()
             reaches = _reachability(after) if removes else _extended(reaches, after & ~arcs)
             arcs, above_best, waited = after, above_best + change, waited + 1
@@ -86,8 +88,13 @@ class _Climber:
         arcs[node] |= parents & self.movable[node] & has_room & ~_reachability(arcs)[:, node]
         return arcs
 
+    def _confirmed(self, arcs: Array, after: Array) -> bool:
+        """Fit the regressions that a move changes, and say whether their scores were known."""
+        toggled = np.argwhere(after != arcs).tolist()
+        return all(self.scores.confirmed(child, _parents(arcs, child), p) for p, child in toggled)
+
     def _changes(self, arcs: Array, child: int) -> Array:
-        parents = tuple(np.flatnonzero(arcs[:, child]).tolist())
+        parents = _parents(arcs, child)
         others = self.movable[:, child] & (arcs[:, child] | (len(parents) < self.limit))
         return self.scores.changes(child, parents, others)
 
@@ -109,6 +116,10 @@ def _moves(arcs: Array, changes: Array, reaches: Array) -> Iterator[tuple[Array,
         after[child, parent] = reverse
         yield after, float(options[move])
         options[move] = -np.inf
+
+
+def _parents(arcs: Array, child: int) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(arcs[:, child]).tolist())
 
 
 def _key(arcs: Array) -> bytes:

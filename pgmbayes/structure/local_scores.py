@@ -24,15 +24,14 @@ from pgmbayes.families.normal_inverse_gamma import NO_SPREAD
 from pgmbayes.families.prior import Prior
 from pgmbayes.families.protocol import Family
 from pgmbayes.structure.kernels import eliminate, regression_gains, table_gains
+from pgmbayes.structure.regression_scores import RegressionScores, scored_families
 from pgmbayes.structure.scores import (
-    RegressionScores,
     between_clusters,
     cluster_penalty,
     conjugate_prior,
     gain,
     parameters_between,
     penalty,
-    scored_families,
     too_scant,
 )
 from pgmbayes.structure.search import Search
@@ -192,7 +191,7 @@ class LocalScores:
     score: str
     prior: Prior
     target: Label | None
-    regressions: Mapping[int, RegressionScores] = field(default_factory=dict)
+    families: Mapping[Label, Any] = field(default_factory=dict)
     """The nodes that are scored by their own families, and not as tables or Gaussians."""
     _known: dict[int, dict[int, float]] = field(default_factory=dict)
     _changes: dict[tuple[int, Places], Array] = field(default_factory=dict)
@@ -202,14 +201,26 @@ class LocalScores:
         """Return the change in score when each variable joins the parents or leaves them.
 
         It is minus infinity outside the mask ``others``, which must be the same for these parents
-        in every call.
+        in every call. For a regression it is only a hope, until the move is ``confirmed``.
         """
         if (child, parents) not in self._changes:
             toggled, found = np.flatnonzero(others).tolist(), np.full(len(others), -np.inf)
+            if child in self.regressions and self._remembered(child, parents, [])[0] > REFUSED:
+                variables = [self.rows.schema.variables[place] for place in toggled]
+                found[others] = self._fits.hopes(self.parent_set(child, parents), variables)
+                known, mask = self._known[child], as_mask(parents)
+                toggled = [t for t in toggled if found[t] == np.inf or mask ^ 1 << t in known]
             current, *scores = self._remembered(child, parents, toggled)
-            found[others] = np.subtract(scores, current)
+            found[toggled] = np.subtract(scores, current)
             self._changes[child, parents] = found
         return self._changes[child, parents]
+
+    def confirmed(self, child: int, parents: Places, other: int) -> bool:
+        """Make one of the ``changes`` exact, and say whether it already was."""
+        current, score = self._remembered(child, parents, [other])
+        changes = self._changes[child, parents]
+        hoped, changes[other] = changes[other], score - current
+        return bool(hoped == changes[other])
 
     def total(self, arcs: Array) -> float:
         """Return the score of a DAG, given as a boolean matrix of parents by children."""
@@ -242,7 +253,7 @@ class LocalScores:
 
         fullest = np.maximum(over_parents(np.maximum, self._observed, 0), self._observed[child])
         if child in self.regressions:
-            fit = self.regressions[child].of
+            fit = self._fits.of
             gains, rows, parameters = np.transpose([fit(self.parent_set(child, s)) for s in sets])
             return np.where(too_scant(rows, fullest, parameters), REFUSED, np.fmax(gains, REFUSED))
         configurations = over_parents(np.multiply, np.maximum(sizes, 1), 1)
@@ -329,6 +340,15 @@ class LocalScores:
         return self._priors[slopes]
 
     @cached_property
+    def regressions(self) -> set[int]:
+        """The places of the nodes that have their own ``families``."""
+        return {self.rows.schema.positions[name] for name in self.families}
+
+    @cached_property
+    def _fits(self) -> RegressionScores:
+        return RegressionScores(self.families, self.rows, self.score)
+
+    @cached_property
     def _batches(self) -> Batches:
         return Batches(self.rows)
 
@@ -352,11 +372,7 @@ def prepared(
         prior = replace(prior, nodes={**named, **prior.nodes})
     search = replace(search, families=families)
     search.require_supported(rows.schema, search.require + (search.start or ()))
-    regressions = {
-        rows.schema.positions[name]: RegressionScores(family, rows, search.score)
-        for name, family in families.items()
-    }
-    return LocalScores(rows, search.score, prior, target, regressions), search
+    return LocalScores(rows, search.score, prior, target, families), search
 
 
 def ragged(sets: Sequence[Places]) -> tuple[Array, Array]:

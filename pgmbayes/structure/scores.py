@@ -1,8 +1,7 @@
 """Structure scores of one family: what parents add to a node's log-likelihood, and their cost.
 
-Tables and linear Gaussians are scored from their sufficient statistics, and regression families
-by fitting them to the rows. ``pair_scores`` and ``local_scores`` compute the same scores for many
-families at once.
+Tables and linear Gaussians are scored from their sufficient statistics. ``pair_scores`` and
+``local_scores`` compute the same scores for many families at once.
 
 A parent set is always compared with a smaller one on the same rows, those in which the larger is
 complete. Otherwise a mostly empty parent would win by discarding rows.
@@ -10,7 +9,6 @@ complete. Otherwise a mostly empty parent would win by discarding rows.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +16,11 @@ import scipy
 
 from pgmbayes.data.design import Design
 from pgmbayes.data.parent_set import ParentSet
-from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.data.statistics.sufficient import Counts, Moments, Statistics, ratio, reduced
-from pgmbayes.errors import Advice, PgmBayesError, StructureError, TooLarge
-from pgmbayes.families.abilities import Conjugate, Scored
+from pgmbayes.errors import Advice, PgmBayesError
+from pgmbayes.families.abilities import Conjugate
 from pgmbayes.families.default_priors import pooled_variance, residuals, scaled_regression
-from pgmbayes.families.hazards import Hazards
 from pgmbayes.families.normal_inverse_gamma import has_spread, least_squares, residual_variance
 from pgmbayes.families.prior import Prior, for_weighing, resolve, unpooled
 
@@ -225,91 +221,3 @@ def _log_likelihood_alone(statistics: Statistics, parent_set: ParentSet) -> floa
         return 0.0
     variance = ratio(statistics.scatter[..., 0, 0], statistics.count).item()
     return statistics.rows * (-(np.log(2 * np.pi * variance) + 1) / 2 - parent_set.log_scale)
-
-
-def scored_families(rows: Rows, families: Any, nodes: Mapping[Label, Any]) -> dict[Label, Any]:
-    """Return, by node, the families that score themselves.
-
-    ``families`` is the keyword of ``learn``, and ``nodes`` are the families that the prior names.
-    """
-    asked = dict.fromkeys(rows.schema, "auto") if families == "auto" else families or {}
-    own = {
-        name: _family_for(rows.schema[name], rows, family)
-        for name, family in asked.items()
-        if name not in nodes
-    } | dict(nodes)
-    found = {name: f for name, f in own.items() if isinstance(f, Scored)}
-    for name, family in found.items():
-        alone = ParentSet(rows.schema[name])
-        if reason := restricted(family, alone).refusal(alone):
-            raise StructureError(reason)
-    return found
-
-
-def _family_for(variable: Variable, rows: Rows, family: Any) -> Any:
-    """Replace ``"auto"`` by the regression that suits the column."""
-    if not (isinstance(family, str) and family == "auto"):
-        return family
-    from pgmbayes.families.regression.choice import family_for_column
-
-    constant = isinstance(variable, Discrete) and len(variable) < 2
-    return None if constant else family_for_column(variable, rows)
-
-
-def before_choosing(prior: Prior, families: Any) -> Prior:
-    """Return a model's prior without the families that were fitted to its own DAG."""
-    chosen = (
-        [n for n, f in prior.nodes.items() if isinstance(f, Scored)]
-        if families == "auto"
-        else families or ()
-    )
-    chosen = [*chosen, *(name for name, own in prior.nodes.items() if isinstance(own, Hazards))]
-    return replace(prior, nodes={n: f for n, f in prior.nodes.items() if n not in chosen})
-
-
-@dataclass(frozen=True, eq=False)
-class RegressionScores:
-    """One node's scores. The node alone is fitted once for each pattern of empty cells."""
-
-    family: Any
-    rows: Rows
-    score: str
-    _alone: dict[bytes, float] = field(default_factory=dict)
-
-    def of(self, parent_set: ParentSet) -> tuple[float, float, float]:
-        """Return the gain over the node alone, the weight of its rows, and its free parameters.
-
-        The gain is minus infinity for parents that the family refuses.
-        """
-        complete = self.rows.complete(parent_set.names)
-        rows = self.rows if complete.all() else self.rows.take(complete)
-        if not len(rows):
-            return -np.inf if parent_set.parents else 0.0, 0.0, 0.0
-        pattern = np.packbits(complete).tobytes()
-        if pattern not in self._alone:
-            self._alone[pattern] = self._fitted(ParentSet(parent_set.node), rows)[0]
-        value, parameters = self._fitted(parent_set, rows)
-        size, design = float(rows.frequencies.sum()), rows.design
-        terms = sum(between_clusters(design, parent) for parent in parent_set.parents)
-        between = terms * between_clusters(design, parent_set.node)
-        value -= float(cluster_penalty(self.score, between, size, design))
-        return value - self._alone[pattern], size, parameters
-
-    def _fitted(self, parent_set: ParentSet, rows: Rows) -> tuple[float, float]:
-        family = restricted(self.family, parent_set)
-        if family.refusal(parent_set):
-            return -np.inf, 0.0
-        try:
-            family = family.resolved(parent_set, rows)
-            if self.score == "bayes" and hasattr(family, "log_evidence"):
-                terms = len(parent_set.continuous) + sum(len(p) - 1 for p in parent_set.discrete)
-                return family.log_evidence(parent_set, rows), terms + 1
-            _, value, parameters = family.maximum(parent_set, rows)
-        except TooLarge:
-            return -np.inf, 0.0
-        return value - float(penalty(self.score, parameters, rows.frequencies.sum())), parameters
-
-
-def restricted(family: Any, parent_set: ParentSet) -> Any:
-    """Drop any options that name parents which this set lacks."""
-    return family.restricted(parent_set) if hasattr(family, "restricted") else family

@@ -1,13 +1,15 @@
 from itertools import combinations
 
+import networkx as nx
 import numpy as np
 import pytest
 
 import pgmbayes as pb
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.statistics.sufficient import summarise
-from pgmbayes.structure.local_scores import REFUSED, LocalScores
+from pgmbayes.structure.local_scores import REFUSED, LocalScores, prepared
 from pgmbayes.structure.scores import gain
+from pgmbayes.structure.search import Search
 from tests.tables import generated
 
 
@@ -49,3 +51,19 @@ def test_scores_in_batches_equal_scores_one_at_a_time(score, prior, empty, targe
         scored = found > REFUSED
         assert scored.mean() > 0.9
         np.testing.assert_allclose(found[scored], expected[scored], rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize(("score", "empty"), [("mdl", 0), ("bayes", 0), ("aic", 0.05)])
+def test_a_climb_that_tests_parents_first_ends_where_no_fit_improves_it(score, empty):
+    frame = generated(2, (4, 0, 3, 0, 2, 0), rows=300, empty=empty)
+    model = pb.learn(frame, method="hill-climb", families="auto", score=score)
+    scores, _ = prepared(
+        model.record.rows, None, Search("hill-climb", score, families="auto"), pb.Prior()
+    )
+    places, dag = scores.rows.schema.positions, model.dag
+    assert dag.number_of_edges() > 2
+    for child in dag:
+        own = {places[parent] for parent in dag.pred[child]}
+        others = [places[n] for n in dag if not nx.has_path(dag, child, n)]
+        present, *near = scores.of(places[child], [tuple(own), *(tuple(own ^ {p}) for p in others)])
+        assert max(near, default=present) < present + 0.05

@@ -8,10 +8,11 @@ Curves and interactions are screened from one fit without them.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgmbayes.data.design import sum_by
 from pgmbayes.data.parent_set import MAX_CELLS, ParentSet
@@ -21,10 +22,12 @@ from pgmbayes.errors import TooLarge
 from pgmbayes.families.protocol import Distribution
 from pgmbayes.families.regression.count import Count, nearest_counts
 from pgmbayes.families.regression.family import Regression, Sample
-from pgmbayes.families.regression.laplace import Laplace, laplace
+from pgmbayes.families.regression.laplace import Laplace
+from pgmbayes.families.regression.likelihood import inverse_root
 from pgmbayes.families.regression.linear import Linear, is_positive
 from pgmbayes.families.regression.logistic import Logistic
 from pgmbayes.families.regression.ordinal import Ordinal
+from pgmbayes.families.regression.stepwise import carried
 from pgmbayes.families.shrinkage import log_bayes_factor
 from pgmbayes.families.terms import Curve, Terms, has_order, middle_and_range
 
@@ -33,6 +36,9 @@ MARGIN = 3.0
 
 MARGIN_PER_ROW = 0.005
 """What a log scale or heavy tails must also gain in each row, since they change the fitted mean."""
+
+LEAST_KURTOSIS = 3.1
+"""Below this kurtosis of the residuals Student's t cannot gain that much, and is not tried."""
 
 MEAN_ERRORS = 2.0
 """The standard errors by which a family's fitted mean may miss that of the rows."""
@@ -112,8 +118,7 @@ class _Contest:
 
     def _entry(self, family: Regression) -> _Entry:
         parent_set, sample = self.parent_set, self.sample
-        family = with_suitable_main_terms(replace(family, groups=self.groups), parent_set, sample)
-        family, fit = with_supported_terms(family, parent_set, sample)
+        family, fit = with_chosen_terms(replace(family, groups=self.groups), parent_set, sample)
         distribution = family.distribution(
             parent_set, family.at_mode(parent_set, fit), sample.parents
         )
@@ -133,14 +138,16 @@ class _Contest:
     def _for_number(self, node: Continuous) -> _Entry:
         column, weights = self.sample.node, self.sample.weights
         best = normal = self._entry(Linear())
-        ties = np.bincount(np.unique(column, return_inverse=True)[1], weights)
+        ties = np.bincount(pd.factorize(column)[0], weights)
         if len(ties) == 1:
             return normal
         others = []
         if node.affine and is_positive(node, column).all():
             others += [self._entry(Linear(log=True, errors=e)) for e in ("normal", "gamma")]
         # Student's t would close in on a value that many rows share.
-        if ties.max() < 0.2 * self.size:
+        squares = (column[:, None] - normal.distribution.mean()) ** 2
+        heavy = self._average(squares**2) > LEAST_KURTOSIS * self._average(squares) ** 2
+        if heavy and ties.max() < 0.2 * self.size:
             others.append(self._entry(Linear(errors="student")))
         others = [entry for entry in others if self._keeps_mean(entry)]
         needed = normal.expected + MARGIN + MARGIN_PER_ROW * self.size
@@ -194,64 +201,55 @@ class _Contest:
         return float(weights @ np.broadcast_to(by_row[:, 0], weights.shape) / self.size)
 
 
-def with_suitable_main_terms(
-    family: Regression, parent_set: ParentSet, sample: Sample
-) -> Regression:
-    """Decide which numbers enter on an asinh scale, and whether the main effects are shrunk.
+def with_chosen_terms(
+    family: Regression, parent_set: ParentSet, sample: Sample, **terms: Any
+) -> tuple[Regression, Laplace]:
+    """Choose the main terms, and then add the supported curves and the supported interactions.
 
-    A long-tailed number enters that way if it fits better. Under a log link it always does, since
-    the exponential of a straight line would give its extreme rows absurd means. The main effects
-    get fitted scales if the rows are few for their number, or if they strain the weak prior.
+    A long-tailed number enters on an asinh scale if it fits better. Under a log link it always
+    does, since the exponential of a straight line would give its extreme rows absurd means. The
+    main effects get fitted scales if the rows are few for their number, or strain the weak prior.
+
+    Return the family and its fit. It has the stated ``terms`` in any case. A term that is added is
+    still shrunk, so one that was added by chance costs little.
     """
 
-    def fitted(asinh: list[Label]) -> Laplace:
-        prepared = replace(family, asinh=asinh).prepared(parent_set, sample)
-        return laplace(prepared.log_posterior(parent_set, sample))
+    def changed(**options: Any) -> tuple[Regression, Laplace]:
+        new = replace(family, **options).prepared(parent_set, sample)
+        (coefficients,), (extras,) = fit.target.split(fit.mode[None])
+        return new, new.shrunk_fit(parent_set, sample, carried(family, coefficients, extras, new))
 
-    long = [
-        p.name for p in family.with_terms(parent_set).continuous if _has_long_tail(sample, p.name)
-    ]
-    chosen = long if family.has_log_link else []
-    fit = fitted(chosen)
+    others = family.with_terms(parent_set)
+    long = [parent.name for parent in others.continuous if _has_long_tail(sample, parent.name)]
+    family = replace(family, asinh=long if family.has_log_link else [])
+    family = family.prepared(parent_set, sample)
+    fit = family.shrunk_fit(parent_set, sample)
     for name in [] if family.has_log_link else long:
-        if (other := fitted([*chosen, name])).log_likelihood > fit.log_likelihood + ASINH_MARGIN:
-            fit, chosen = other, [*chosen, name]
+        bent = changed(asinh=[*family.asinh, name])
+        if bent[1].log_likelihood > fit.log_likelihood + ASINH_MARGIN:
+            family, fit = bent
     (coefficients,), _ = fit.target.split(fit.mode[None])
     sizes = np.abs(coefficients / fit.target.sds)[:, 1 - family.first_column :]
     crowded = sizes.size > max(5, sample.weights.sum() / ROWS_PER_COEFFICIENT)
-    return replace(family, asinh=chosen, shrink=bool(crowded or (sizes > 2).any()))
+    if (shrink := bool(crowded or (sizes > 2).any())) or terms:
+        family, fit = changed(**{"shrink": shrink, **terms})
+
+    smooth, pairs = family.smoothed(parent_set), family.pairs(parent_set)
+    numbers = [parent.name for parent in others.continuous if parent.name not in smooth]
+    bases = Terms.of(others.parents, sample.parents, sample.weights, numbers, family.asinh).bases
+    curves = [(basis,) for basis in bases if isinstance(basis, Curve)]
+    if chosen := _supported(family.terms, fit, sample, curves):
+        family, fit = changed(smooth=[*smooth, *(name for (name,) in chosen)])
+    present, main = set(map(frozenset, pairs)), bases[: len(bases) - len(curves)]
+    products = [(a, b) for a, b in combinations(main, 2) if {a.parent, b.parent} not in present]
+    if chosen := _supported(family.terms, fit, sample, products):
+        family, fit = changed(interactions=[*pairs, *chosen])
+    return replace(family, sds=fit.target.sds), fit
 
 
 def _has_long_tail(sample: Sample, name: Label) -> bool:
     middle, spread = middle_and_range(sample.parents[name], sample.weights)
     return bool(np.abs(sample.parents[name] - middle).max() > LONG_TAIL * spread)
-
-
-def with_supported_terms(
-    family: Regression, parent_set: ParentSet, sample: Sample
-) -> tuple[Regression, Laplace]:
-    """Add the supported curves and then the supported interactions. Return the family and its fit.
-
-    The family keeps those that it has. A term that is added is still shrunk, so one that was added
-    by chance costs little.
-    """
-    family = family.prepared(parent_set, sample)
-    fit = family.shrunk_fit(parent_set, sample)
-    smooth, pairs = family.smoothed(parent_set), family.pairs(parent_set)
-    others = family.with_terms(parent_set)
-    numbers = [parent.name for parent in others.continuous if parent.name not in smooth]
-    bases = Terms.of(others.parents, sample.parents, sample.weights, numbers, family.asinh).bases
-    curves = [(basis,) for basis in bases if isinstance(basis, Curve)]
-    if chosen := _supported(family.terms, fit, sample, curves):
-        family = replace(family, smooth=[*smooth, *(name for (name,) in chosen)])
-        family = family.prepared(parent_set, sample)
-        fit = family.shrunk_fit(parent_set, sample)
-    present, main = set(map(frozenset, pairs)), bases[: len(bases) - len(curves)]
-    products = [(a, b) for a, b in combinations(main, 2) if {a.parent, b.parent} not in present]
-    if chosen := _supported(family.terms, fit, sample, products):
-        family = replace(family, interactions=[*pairs, *chosen]).prepared(parent_set, sample)
-        fit = family.shrunk_fit(parent_set, sample)
-    return replace(family, sds=fit.target.sds), fit
 
 
 def _supported(
@@ -267,19 +265,20 @@ def _supported(
     if not candidates:
         return []
     found, design = fit.derivatives, terms.design(sample.parents)
+    columns = {own: own.at(sample.parents[own.parent]) for own in set(chain(*candidates))}
     evidence = np.zeros((len(candidates), len(SCALES)))
     for place, slope in enumerate(found.slope):
         # Each predictor is taken by itself, in coordinates where its rows have equal information.
         root = np.sqrt(np.maximum(found.curvature(place, place), 1e-12))[:, None]
-        known = np.linalg.qr(design * root)[0]
+        known = design * root
+        known = known @ inverse_root(known.T @ known + 1e-9 * np.eye(known.shape[1]))
         for row, bases in zip(evidence, candidates, strict=True):
-            new = root
+            new = root.T
             for basis in bases:
-                columns = basis.at(sample.parents[basis.parent]).T
-                new = (new[:, :, None] * columns[:, None]).reshape(len(root), -1)
-            new -= known @ (known.T @ new)
+                new = (new[:, None] * columns[basis]).reshape(-1, len(root))
+            new = (new - new @ known @ known.T).T
             information, axes = np.linalg.eigh(new.T @ new)
-            scores, effect = slope[:, None] / root * new @ axes, 1.0
+            scores, effect = (axes.T @ new.T * (slope / root[:, 0])).T, 1.0
             if sample.design is not None and sample.clusters is not None:
                 totals = sample.design.centred(sum_by(sample.clusters, scores, sample.design.count))
                 effect = np.maximum((totals**2).sum(axis=0) / np.maximum(information, 1e-12), 1)

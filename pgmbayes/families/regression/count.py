@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pgmbayes.data.parent_set import ParentSet
@@ -331,7 +332,7 @@ class _CountLikelihood(_Poisson):
     @cached_property
     def _distinct(self) -> tuple[Array, Array, Array]:
         """The distinct counts, each row's place among them, and their weights."""
-        counts, places = np.unique(self.response, return_inverse=True)
+        places, counts = pd.factorize(self.response, sort=True)
         return counts, places, np.bincount(places, self.weights)
 
     def by_row(self, found: Array, extras: Array) -> Array:
@@ -355,10 +356,11 @@ class _CountLikelihood(_Poisson):
     def derivatives(self, found: Array, extras: Array) -> Derivatives:
         (counts, places, _), y, size = self._distinct, self.response, len(found) + len(extras)
         shape, odds = np.exp(-extras[0]), found[0] + extras[0]
-        chance, loss = sigmoid(odds), np.logaddexp(0, odds)
+        chance, loss = sigmoid(odds), softplus(odds)
+        ends = np.append(counts, 0) + shape
         digamma, trigamma = (
-            (scipy.special.polygamma(n, counts + shape) - scipy.special.polygamma(n, shape))[places]
-            for n in (0, 1)
+            (own - own[-1])[places]
+            for own in (scipy.special.psi(ends), scipy.special.zeta(2, ends))
         )
         slopes, curvatures = np.zeros((size, len(y))), np.zeros((size, size, len(y)))
         slopes[0] = y - (y + shape) * chance

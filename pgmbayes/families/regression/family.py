@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from pgmbayes.data.design import Design, sum_by
 from pgmbayes.data.parent_set import ParentSet
@@ -29,8 +30,8 @@ from pgmbayes.families.protocol import (
     Values,
 )
 from pgmbayes.families.regression.groups import fit_groups
-from pgmbayes.families.regression.importance import resample
-from pgmbayes.families.regression.laplace import Laplace, fit_scales, laplace
+from pgmbayes.families.regression.importance import resample, skewed
+from pgmbayes.families.regression.laplace import ROUGH, TOLERANCE, Laplace, fit_scales, laplace
 from pgmbayes.families.regression.likelihood import (
     Extra,
     Likelihood,
@@ -39,6 +40,7 @@ from pgmbayes.families.regression.likelihood import (
 )
 from pgmbayes.families.regression.metropolis import metropolis
 from pgmbayes.families.regression.sandwich import cluster_scores, excess_errors
+from pgmbayes.families.regression.stepwise import Mode, carried
 from pgmbayes.families.terms import MOST_INDICATORS, Block, Curve, Terms
 
 STEP = 1e-5
@@ -83,11 +85,13 @@ class Sample:
         count = rows.design.count if rows.design else 1
         size = math.prod(parent_set.configurations) * len(kept) * count
         if not parent_set.continuous and size < 2**62:
-            distinct, codes = np.unique(column[kept], return_inverse=True)
+            codes, distinct = pd.factorize(column[kept], sort=True)
             keys = rows.cells(parent_set.discrete)[0][kept] * len(distinct) + codes
             keys = keys if rows.clusters is None else keys * count + rows.clusters[kept]
-            _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-            kept, weights = kept[firsts], np.bincount(groups, weights).astype(float)
+            groups, distinct = pd.factorize(keys, sort=True)
+            examples, weights = np.empty(len(distinct), np.intp), np.bincount(groups, weights)
+            examples[groups] = kept
+            kept, weights = examples, weights.astype(float)
         columns = {parent.name: rows.columns[parent.name][kept] for parent in parent_set.parents}
         clusters = None if rows.clusters is None else rows.clusters[kept]
         return cls(column[kept], columns, weights, rows.design, clusters)
@@ -112,9 +116,10 @@ class TermOptions:
 
     def __post_init__(self) -> None:
         for entry in fields(self):
-            value = getattr(self, entry.name)
-            positive = isinstance(value, Real) and 0 < float(value) < math.inf
-            if entry.compare and isinstance(entry.default, float) and not positive:
+            if (value := getattr(self, entry.name)) is entry.default:
+                continue
+            is_scale = entry.compare and isinstance(entry.default, float)
+            if is_scale and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise PgmBayesError(
                     f"{entry.name} must be a positive number, not {plain(value)!r}."
                 )
@@ -172,6 +177,8 @@ class TermOptions:
 
     def restricted(self, parent_set: ParentSet) -> Self:
         """Return the options without the names that are not among these parents."""
+        if not self.in_words():
+            return self
         names = {parent.name for parent in parent_set.parents}
         kept: dict[str, Any] = {}
         kept["asinh"] = [name for name in self.asinh if name in names]
@@ -192,7 +199,8 @@ class TermOptions:
             *(() if self.interactions is True else chain(*self.pairs(parent_set))),
         }
         found = [p.name for p in parent_set.discrete if p.name in named or len(p) > MOST_INDICATORS]
-        return replace(self, groups=[*self.groups, *(name for name in found if name not in fixed)])
+        found = [name for name in found if name not in fixed]
+        return replace(self, groups=[*self.groups, *found]) if found else self
 
     def with_terms(self, parent_set: ParentSet) -> ParentSet:
         """Return the node with those of its parents that have columns in the design."""
@@ -221,11 +229,13 @@ class TermOptions:
 
     def shrunk_blocks(self, terms: Terms) -> list[Block]:
         """Return the blocks of terms whose prior scales are fitted."""
+        if not (self.shrink or self.smooth or self.interactions):
+            return []
         return [block for block in terms.blocks if self._is_shrunk(block)]
 
     def starting_sds(self, terms: Terms) -> Array:
         """Return each column's prior standard deviation, before any scale is fitted."""
-        sds = np.r_[self.intercept_sd, np.full(len(terms) - 1, float(self.coefficient_sd))]
+        sds = np.array([self.intercept_sd, *[self.coefficient_sd] * (len(terms) - 1)], float)
         for _, place in self.shrunk_blocks(terms):
             sds[place] = self.shrinkage_sd
         return sds
@@ -412,7 +422,7 @@ class Regression(TermOptions, Family, kind="regression"):
         family = self.with_groups(parent_set, sample.design).prepared(parent_set, sample)
         if not len(sample.weights) or not self.shrunk_blocks(family.terms):
             return family
-        return replace(family, sds=family.shrunk_fit(parent_set, sample).target.sds)
+        return replace(family, sds=family.shrunk_fit(parent_set, sample, None, ROUGH).target.sds)
 
     def prepared(self, parent_set: ParentSet, sample: Sample) -> Self:
         """Return the family with its terms, and with prior scales that are not yet fitted."""
@@ -429,12 +439,19 @@ class Regression(TermOptions, Family, kind="regression"):
             )
         return replace(self, terms=terms, sds=self.starting_sds(terms)[self.first_column :])
 
-    def shrunk_fit(self, parent_set: ParentSet, sample: Sample) -> Laplace:
+    def shrunk_fit(
+        self,
+        parent_set: ParentSet,
+        sample: Sample,
+        start: Array | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> Laplace:
         """Return the Laplace approximation, after fitting the scales of the shrunk terms."""
         target, blocks = self.log_posterior(parent_set, sample), self.shrunk_blocks(self.terms)
         columns = [np.r_[block.place] - self.first_column for block in blocks]
         pools = [block.kind for block in blocks]
-        return fit_scales(target, columns, pools, self.shrinkage_sd, 4 * self.coefficient_sd)
+        scales = self.shrinkage_sd, 4 * self.coefficient_sd
+        return fit_scales(target, columns, pools, *scales, start, tolerance)
 
     def log_posterior(self, parent_set: ParentSet, sample: Sample) -> LogPosterior:
         """Return prior times likelihood, as a function of the coefficients and the extras."""
@@ -464,7 +481,7 @@ class Regression(TermOptions, Family, kind="regression"):
             return Approximation(self.draw_prior(parent_set, draws, rng), "prior", 0.0, True)
         fit, groups = laplace(self.log_posterior(parent_set, sample)), {}
         if fit.groups is None:
-            found = resample(fit, draws, rng)
+            found = skewed(fit, draws, rng) or resample(fit, draws, rng)
         else:
             found, *intercepts = metropolis(fit.groups, draws, rng)
             groups = dict(self._group_values(parent_set, *intercepts))
@@ -514,14 +531,31 @@ class Regression(TermOptions, Family, kind="regression"):
         A shrunk term counts for as many parameters as the rows determine.
         """
         fit = laplace(self.log_posterior(parent_set, Sample.of(parent_set, rows)))
-        held = np.r_[np.zeros(self.first_column), fit.target.likelihood.predictors - fit.determined]
-        free = len(fit.target.precision) + fit.others
-        free -= sum(held[place].sum() for _, place in self.shrunk_blocks(self.terms))
-        return self.at_mode(parent_set, fit), fit.log_likelihood, float(free)
+        return self.at_mode(parent_set, fit), fit.log_likelihood, self._free(fit)
 
-    def log_evidence(self, parent_set: ParentSet, rows: Rows) -> float:
-        """Return Laplace's approximation to the log marginal likelihood, in standard units."""
-        return laplace(self.log_posterior(parent_set, Sample.of(parent_set, rows))).log_evidence
+    def _free(self, fit: Laplace) -> float:
+        free, first = len(fit.target.precision) + fit.others, self.first_column
+        for _, place in self.shrunk_blocks(self.terms):
+            determined = fit.determined[place.start - first : place.stop - first]
+            free -= (fit.target.likelihood.predictors - determined).sum()
+        return float(free)
+
+    def mode(self, parent_set: ParentSet, rows: Rows, near: Mode | None = None) -> Mode:
+        """Resolve and fit the family. The log evidence is Laplace's, in standard units."""
+        sample = Sample.of(parent_set, rows)
+        family = self.with_groups(parent_set, sample.design).prepared(parent_set, sample)
+        start = near and carried(near.family, near.coefficients, near.extras, family)
+        fit = family.shrunk_fit(parent_set, sample, start, ROUGH)
+        (coefficients,), (extras,) = fit.target.split(fit.mode[None])
+        scores = fit.log_likelihood, family._free(fit), fit.log_evidence
+        return Mode(family, parent_set, coefficients, extras, *scores)
+
+    def parent_tests(self, mode: Mode, rows: Rows, others: Any) -> Mapping[Label, Array]:
+        """Return ``mode.tests``. Any option may give a parent other terms, and rules them out."""
+        if self.in_words():
+            return {}
+        sample = Sample(rows.columns[mode.parent_set.name], rows.columns, rows.frequencies)
+        return mode.tests(self.log_posterior(mode.parent_set, sample), others)
 
     def stronger(self, factor: float) -> Self:
         names = [entry.name for entry in fields(self) if entry.name.endswith(("_sd", "sds"))]

@@ -1,8 +1,10 @@
 """Draws from a posterior by importance resampling, starting from its Laplace approximation.
 
-The normal approximation is tried first. Where its weights are uneven, as with separated classes or
-a rare outcome, the proposal becomes a Student's t and is moved to the weighted moments. The weights
-are Pareto-smoothed (Vehtari, Simpson, Gelman, Yao and Gabry, 2024). ArviZ can do that too, but
+Many rows leave a posterior only slightly skewed. A normal that is bent to that skew then has such
+even weights that a few proposals show it, and its draws need none. Otherwise the normal
+approximation is resampled. Where its weights are uneven, as with separated classes or a rare
+outcome, the proposal becomes a Student's t and is moved to the weighted moments. The weights are
+Pareto-smoothed (Vehtari, Simpson, Gelman, Yao and Gabry, 2024). ArviZ can do that too, but
 importing it takes many times as long as the fit that the weights check.
 """
 
@@ -14,6 +16,12 @@ import numpy as np
 from pgmbayes.data.schema import Array
 from pgmbayes.families.regression.laplace import Laplace
 from pgmbayes.families.regression.likelihood import LogPosterior
+
+MOST_SKEWED, MOST_SKEW = 30, 0.7
+"""The most parameters of a skewed normal, and the largest third derivative that it may follow."""
+
+PROBES, REACH, EVEN = 32, 1.25, 0.1
+"""Its log weights at this many points, drawn this much too wide, may have this sd."""
 
 PILOT = 1_000
 ROUNDS = 10
@@ -113,6 +121,41 @@ class Pool:
         factors = np.where(np.abs(changes) > noise, np.maximum(1 + changes, 0.2), 1)
         root = self.proposal.root @ axes * np.sqrt(factors)
         return Proposal(self.proposal.at(shift), root, HEAVIEST_DF + size)
+
+
+def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Resample | None:
+    """Return independent draws of a skewed normal, or None if the posterior is far from one.
+
+    In whitened coordinates, let ``T`` hold the log posterior's third derivatives. For a standard
+    normal ``w``, the point ``w + T(w, w) / 6 + trace(T) / 3`` has the posterior's mean and skewness
+    to the first order in ``T`` (Cornish and Fisher). A stretch of ``w``, which takes the fourth
+    derivatives too, gives it the posterior's covariance to the second order.
+    """
+    target, size, root = fit.target, len(fit.mode), fit.root
+    if not 0 < size <= MOST_SKEWED:
+        return None
+    changes = np.empty((size, 2, size, size))
+    for own, axis in zip(changes, root.T, strict=True):
+        curvatures = [target.derivatives(fit.mode + step)[1] for step in (axis, -axis)]
+        own[:] = np.eye(size) - root.T @ curvatures @ root
+        if not np.abs(own).max() < MOST_SKEW:
+            return None
+    third = (changes[:, 0] - changes[:, 1]) / 2
+    trace, flat = third.trace(axis1=1, axis2=2), third.reshape(size, -1)
+    stretch = np.eye(size) + (changes.sum(axis=(0, 1)) + third @ trace) / 4 + flat @ flat.T * 2 / 9
+    white = rng.standard_normal((size, PROBES + draws))
+    white[:, :PROBES] *= REACH
+    bent = stretch @ white + trace[:, None] / 3
+    for own, derivatives in zip(bent, third / 6, strict=True):
+        own += np.einsum("ip,ip->p", derivatives @ white, white)
+    points, probes = fit.mode + bent.T @ root.T, white[:, :PROBES]
+    jacobians = np.linalg.slogdet(stretch + (third @ probes).transpose(2, 0, 1) / 3)[1]
+    logs = target(points[:PROBES], target.likelihood.batch_type)
+    logs += (probes**2).sum(axis=0) / 2 + jacobians
+    if not (np.isfinite(logs).all() and logs.std() < EVEN):
+        return None
+    details = {"proposals": PROBES, "effective_draws": float(draws), "distinct_draws": draws}
+    return Resample(points[PROBES:], "Laplace with a correction for skew", np.nan, True, details)
 
 
 def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Resample:

@@ -5,6 +5,7 @@ interactions. Thus idle blocks shrink each other hard, while a strong one escape
 """
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,8 +18,12 @@ from pgmbayes.families.regression.sandwich import design_effects
 from pgmbayes.families.shrinkage import Level, prior_variances, update_factors
 
 MAX_STEPS = 200
-TOLERANCE = 1e-7
-"""The search ends when the squared distance to the mode, in posterior sds, is below this."""
+TOLERANCE, ROUGH = 1e-7, 0.01
+"""The search ends when the squared distance to the mode, in posterior sds, is below the first.
+The second is enough to compare fits, since a last step follows that all but squares it."""
+
+CONTRACTION = 0.1
+"""A step is sure to be good if it leaves this part of that squared distance."""
 
 REFITS = 8
 UPDATES = 12
@@ -87,34 +92,49 @@ class Laplace:
 
 
 def laplace(
-    target: LogPosterior, start: Array | None = None, near: GroupFit | None = None
+    target: LogPosterior,
+    start: Array | None = None,
+    near: GroupFit | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Laplace:
     """Return the approximation. Any random intercepts are summed out, starting ``near`` others."""
     point = target.likelihood.start(target.design) if start is None else start
     if not target.groups:
-        return newton(target, point)
+        return newton(target, point, tolerance)
     groups = fit_groups(target, point, near.intercepts if near else None)
     return Laplace(target, groups.mode, groups.root, groups)
 
 
-def newton(target: LogPosterior, point: Array) -> Laplace:
-    """Climb to the mode by Newton's method, and halve any step that does not go up."""
-    height = target(point[None])[0]
+def newton(target: LogPosterior, point: Array, tolerance: float = TOLERANCE) -> Laplace:
+    """Climb to the mode by Newton's method, and halve any step that does not go up.
+
+    A step that brings the mode much nearer is taken without a look at the height (Deuflhard, 2004).
+    """
+    root, step, promised = _newton_step(target, point)
     for _ in range(MAX_STEPS):
-        slope, curvature = target.derivatives(point)
-        root = inverse_root(curvature)
-        step = root @ (slope @ root)
-        promised = slope @ step
-        if promised < TOLERANCE:
+        if promised < tolerance:
             return Laplace(target, point + step, root)
-        for length in 0.5 ** np.arange(40):
-            reached = target((point + length * step)[None])[0]
-            if reached > height + 0.1 * length * promised:
+        length, following = 1.0, None
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            following = _newton_step(target, point + step)
+        if following is None or not following[2] < CONTRACTION * promised:
+            height = target(point[None])[0]
+            for length in 0.5 ** np.arange(40):
+                if target((point + length * step)[None])[0] > height + 0.1 * length * promised:
+                    break
+            else:
                 break
-        else:
-            break
-        point, height = point + length * step, reached
+        point = point + length * step
+        root, step, promised = (length == 1 and following) or _newton_step(target, point)
     return Laplace(target, point, root)
+
+
+def _newton_step(target: LogPosterior, point: Array) -> tuple[Array, Array, float]:
+    """Return the covariance's root at a point, the step, and its squared length in sds."""
+    slope, curvature = target.derivatives(point)
+    root = inverse_root(curvature)
+    white = slope @ root
+    return root, root @ white, white @ white
 
 
 def fit_scales(
@@ -123,20 +143,22 @@ def fit_scales(
     pools: Sequence[Hashable],
     typical: float = 0.5,
     largest: float = 10.0,
+    start: Array | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Laplace:
     """Return the Laplace approximation under the fitted scales, which are its ``target.sds``.
 
     ``blocks`` are the design's columns that are under shrinkage, and ``pools`` names the pool of
     each. A pool's scale is half-normal around ``typical``, and no scale exceeds ``largest``.
     """
-    fit = laplace(target)
+    fit = laplace(target, start, None, ROUGH if blocks else tolerance)
     if not blocks:
         return fit
     shrunk, size = np.concatenate(blocks), len(target.precision)
     block = np.repeat(np.arange(len(blocks)), list(map(len, blocks)))
     pool = np.unique([pools.index(own) for own in pools], return_inverse=True)[1][block]
     levels = [Level(pool, np.ones(pool.max() + 1), None), Level(block, np.ones(len(blocks)), 1.0)]
-    base, across = np.full(len(shrunk), typical**2), np.linalg.inv(target.likelihood.correlation)
+    base, across = np.full(len(shrunk), typical**2), target.across
     for _ in range(REFITS):
         # The updates take the likelihood as quadratic, with the extras fixed, and need no rows.
         whitening, target = np.linalg.inv(fit.root)[:, :size], fit.target
@@ -154,8 +176,8 @@ def fit_scales(
             update_factors(base, levels, (worth**2 * squares)[shrunk], (worth * determined)[shrunk])
             sds[shrunk] = np.sqrt(prior_variances(base, levels)).clip(max=largest)
             target = replace(target, sds=sds)
-        starts = np.stack([fit.mode, np.r_[quadratic.mode, fit.mode[size:]]])
-        fit = laplace(target, starts[np.argmax(target(starts))], fit.groups)
+        starts = np.stack([fit.mode, np.append(quadratic.mode, fit.mode[size:])])
+        fit = laplace(target, starts[np.argmax(target(starts))], fit.groups, tolerance)
         if np.abs(np.log(target.sds / before)).max() < SCALE_TOLERANCE:
             break
     return fit

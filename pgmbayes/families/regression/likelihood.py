@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -86,7 +87,7 @@ class Likelihood(ABC):
         """The prior correlation of one term's coefficients across the predictors."""
         return np.eye(self.predictors)
 
-    @property
+    @cached_property
     def extra_prior(self) -> tuple[Array, Array]:
         """The means and standard deviations of the extras' independent normal priors."""
         return np.array([e.mean for e in self.extras]), np.array([e.sd for e in self.extras], float)
@@ -117,7 +118,7 @@ class Likelihood(ABC):
 
     def start(self, design: Array) -> Array:
         """Return the point from which to look for the mode."""
-        return np.r_[np.zeros(self.predictors * design.shape[1]), self.extra_prior[0]]
+        return np.append(np.zeros(self.predictors * design.shape[1]), self.extra_prior[0])
 
     def draw_extras(self, draws: int, rng: np.random.Generator) -> Array:
         """Return draws from the extras' prior, ``(draws, extras)``."""
@@ -191,9 +192,17 @@ class LogPosterior:
     def precision(self) -> Array:
         """The coefficients' prior precision."""
         own = np.diag(self.sds**-2.0)
-        if self.likelihood.predictors == 1:
-            return own
-        return np.kron(np.linalg.inv(self.likelihood.correlation), own)
+        return own if self.likelihood.predictors == 1 else np.kron(self.across, own)
+
+    @cached_property
+    def across(self) -> Array:
+        """The inverse of the prior correlation between the predictors."""
+        return np.linalg.inv(self.likelihood.correlation)
+
+    @cached_property
+    def _log_volume(self) -> float:
+        each = len(self.across) * np.log(2 * np.pi * self.sds**2).sum()
+        return each - len(self.sds) * np.linalg.slogdet(self.across)[1]
 
     def split(self, points: Array) -> tuple[Array, Array]:
         """Return the coefficients ``(points, predictors, columns)`` and the extras."""
@@ -203,11 +212,9 @@ class LogPosterior:
 
     def predictors(self, point: Array) -> tuple[Array, Array]:
         """Return one point's predictors ``(predictors, rows)``, and its extras."""
-        (coefficients,), (extras,) = self.split(point[None])
-        return self._with_offset((coefficients @ self.design.T)[:, None])[:, 0], extras
-
-    def _with_offset(self, found: Array) -> Array:
-        return found if self.offset is None else found + self.offset[:, None]
+        count, size = self.likelihood.predictors, len(self.precision)
+        found = point[:size].reshape(count, len(self.sds)) @ self.design.T
+        return found if self.offset is None else found + self.offset, point[size:]
 
     def log_likelihood(self, points: Array, dtype: type = np.float64) -> Array:
         """Return the log likelihood of each point. It is -inf where the arithmetic overflows."""
@@ -215,23 +222,20 @@ class LogPosterior:
         by_predictor: Array = coefficients.transpose(1, 0, 2).astype(dtype)
         design: Array = self.design.T.astype(dtype, copy=False)
         step = max(8, BATCH_CELLS // max(1, len(self.design) * len(by_predictor)))
+        total = np.empty(len(points))
         with np.errstate(all="ignore"):
-            totals = [
-                self.likelihood.total(
-                    self._with_offset(by_predictor[:, part] @ design), extras[part]
-                )
-                for part in (slice(start, start + step) for start in range(0, len(points), step))
-            ]
-        total = np.concatenate(totals, dtype=float)
+            for part in (slice(start, start + step) for start in range(0, len(points), step)):
+                found = by_predictor[:, part] @ design
+                if self.offset is not None:
+                    found = found + self.offset[:, None]
+                total[part] = self.likelihood.total(found, extras[part])
         return np.where(np.isfinite(total), total, -np.inf)
 
     def log_prior(self, points: Array) -> Array:
         coefficients, extras = self.split(points)
-        scaled, count = coefficients / self.sds, self.likelihood.predictors
-        squares = (scaled * (np.linalg.inv(self.likelihood.correlation) @ scaled)).sum(axis=(1, 2))
-        volume = count * np.log(2 * np.pi * self.sds**2).sum()
-        volume += len(self.sds) * np.linalg.slogdet(self.likelihood.correlation)[1]
-        return self.likelihood.log_prior(extras) - (squares + volume) / 2
+        scaled = coefficients / self.sds
+        squares = (scaled * (self.across @ scaled)).sum(axis=(1, 2))
+        return self.likelihood.log_prior(extras) - (squares + self._log_volume) / 2
 
     def __call__(self, points: Array, dtype: type = np.float64) -> Array:
         """Return the log of prior times likelihood for each row of ``points``."""
@@ -239,22 +243,22 @@ class LogPosterior:
 
     def derivatives(self, point: Array, found: Derivatives | None = None) -> tuple[Array, Array]:
         """Return the gradient and the negative Hessian. The rows' own may be ``found`` already."""
-        (coefficients,), (extras,) = self.split(point[None])
-        design, size, width = self.design, coefficients.size, len(self.sds)
         found = found or self.likelihood.derivatives(*self.predictors(point))
-        prior_slope, prior_curvature = self.likelihood.prior_derivatives(extras)
-        slope = (found.slope @ design).ravel() - self.precision @ point[:size]
-
-        upper = np.zeros((len(point), len(point)))
-        blocks = [slice(place * width, (place + 1) * width) for place in range(len(coefficients))]
-        for one, other in zip(*np.triu_indices(len(blocks)), strict=True):
-            upper[blocks[one], blocks[other]] = (design.T * found.curvature(one, other)) @ design
-        upper[:size, :size] += self.precision
-        upper[size:, size:] = found.extra_curvature + prior_curvature
-        if found.mixed_curvature.size:
-            upper[:size, size:] = np.hstack(list(found.mixed_curvature @ design)).T
-        curvature = np.triu(upper) + np.triu(upper, 1).T
-        return np.r_[slope, found.extra_slopes.sum(axis=1) + prior_slope], curvature
+        design, size, width = self.design, len(self.precision), len(self.sds)
+        slope, curvature = np.empty(len(point)), np.zeros((len(point), len(point)))
+        slope[:size] = (found.slope @ design).ravel() - self.precision @ point[:size]
+        blocks = [slice(place * width, (place + 1) * width) for place in range(len(found.slope))]
+        for (i, one), (j, other) in combinations_with_replacement(enumerate(blocks), 2):
+            curvature[one, other] = (design.T * found.curvature(i, j)) @ design
+            curvature[other, one] = curvature[one, other].T
+        curvature[:size, :size] += self.precision
+        if len(point) > size:
+            prior_slope, prior_curvature = self.likelihood.prior_derivatives(point[size:])
+            slope[size:] = found.extra_slopes.sum(axis=1) + prior_slope
+            curvature[size:, size:] = found.extra_curvature + prior_curvature
+            curvature[size:, :size] = np.hstack(list(found.mixed_curvature @ design))
+            curvature[:size, size:] = curvature[size:, :size].T
+        return slope, curvature
 
 
 def inverse_root(curvature: Array) -> Array:
@@ -286,5 +290,5 @@ def softplus(values: Array) -> Array:
 
 def sigmoid(values: Array) -> Array:
     """Return ``1 / (1 + exp(-values))`` without overflow."""
-    small = np.exp(-np.abs(values))
-    return np.where(values > 0, 1, small) / (1 + small)
+    odds = np.exp(np.minimum(values, 40))
+    return odds / (1 + odds)

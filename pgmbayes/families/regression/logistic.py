@@ -12,7 +12,7 @@ from pgmbayes.data.schema import Array, Discrete, Label
 from pgmbayes.families.distributions import States
 from pgmbayes.families.protocol import Axis, PyMCNode, Values
 from pgmbayes.families.regression.family import Regression
-from pgmbayes.families.regression.likelihood import Derivatives, Likelihood, softplus
+from pgmbayes.families.regression.likelihood import Derivatives, Likelihood, sigmoid, softplus
 
 SINGLE_PRECISION_ROWS = 100_000
 """Up to this total weight, single precision gives a log likelihood to about 0.01."""
@@ -132,6 +132,11 @@ class _Softmax(Likelihood):
             return self.response[None, None]
         return self.response == np.arange(1, self.states)[:, None, None]
 
+    def start(self, design: Array) -> Array:
+        counts, start = self._counts.sum(axis=1), np.zeros((self.predictors, design.shape[1]))
+        start[:, 0] = np.log((counts + 0.5) / (self.weights.sum() - counts.sum() + 0.5))
+        return start.ravel()
+
     def by_row(self, found: Array, extras: Array) -> Array:
         own = found * self._marks.astype(found.dtype)
         own = own[0] if len(own) == 1 else own.sum(axis=0)
@@ -143,7 +148,7 @@ class _Softmax(Likelihood):
         return own - _log_normaliser(found) @ self.weights.astype(found.dtype)
 
     def derivatives(self, found: Array, extras: Array) -> Derivatives:
-        chances = np.exp(found - _log_normaliser(found))
+        chances = sigmoid(found) if len(found) == 1 else np.exp(found - _log_normaliser(found))
         expected = chances * self.weights
         return Derivatives(
             self._counts - expected,

@@ -67,7 +67,8 @@ class Ordinal(Regression, kind="ordinal"):
         ]
 
     def likelihood(self, parent_set: ParentSet, column: Array, weights: Array) -> Likelihood:
-        return _Cumulative(column, weights, len(states_of(parent_set)), self.pseudo_count)
+        codes, states = column.astype(np.intp), len(states_of(parent_set))
+        return _Cumulative(codes, weights, states, self.pseudo_count)
 
     def values(self, parent_set: ParentSet, coefficients: Array, extras: Array) -> Values:
         logs, slopes = _log_baseline(extras), coefficients[:, 0]
@@ -177,15 +178,16 @@ class _Cumulative(Likelihood):
             (baseline[None], np.array([-counts[0] - counts[-1] + counts.sum()])),
         ):
             curvature += (parts.T * factors) @ parts - np.diag(factors @ parts)
-        padded = np.pad(jacobian[:, 1:].T, ((0, 0), (1, 1)))
-        upper, lower = padded[:, 1:][:, codes], padded[:, codes]
+        padded = np.zeros((size - 1, size + 1))
+        padded[:, 1:-1] = jacobian[:, 1:].T
+        upper, lower = padded[:, 1:].take(codes, axis=1), padded.take(codes, axis=1)
         gaps = (
             np.eye(size) - np.vstack([before, baseline]) - np.vstack([baseline, beyond]) + baseline
         )
         return Derivatives(
             (weights * (under - over))[None],
             lambda *_: bend_over + bend_under,
-            weights * (gaps.T[1:, codes] + upper * over - lower * under),
+            weights * (gaps.T[1:].take(codes, axis=1) + upper * over - lower * under),
             curvature[1:, 1:],
             -(upper * bend_over + lower * bend_under)[None],
         )
@@ -208,7 +210,7 @@ class _Cumulative(Likelihood):
 
 def _log_baseline(extras: Array) -> Array:
     """Return the log probabilities of the states, from their log odds against the first."""
-    logs = np.pad(extras, ((0, 0), (1, 0)))
+    logs = np.concatenate([np.zeros((len(extras), 1)), extras], axis=1)
     return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
 
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from pgmbayes.families.regression.count import Count
 from pgmbayes.families.regression.family import Sample
-from pgmbayes.families.regression.importance import resample, smoothed
+from pgmbayes.families.regression.importance import resample, skewed, smoothed
 from pgmbayes.families.regression.laplace import laplace
 from pgmbayes.families.regression.linear import Linear
 from pgmbayes.families.regression.logistic import Logistic
@@ -75,6 +75,21 @@ def test_pareto_k_and_the_smoothed_weights_are_those_of_arviz(shape):
     assert np.log(weights) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("case", ["binary", "softmax", "ordinal"])
+def test_the_skewed_normal_has_the_moments_that_importance_sampling_gives(case):
+    family, parent_set, rows = fitted(case, parents=["age"])
+    fit = laplace(family.log_posterior(parent_set, Sample.of(parent_set, rows)))
+    ours, exact = (own(fit, 40_000, np.random.default_rng(0)).points for own in (skewed, resample))
+    gaps = (ours.mean(axis=0) - exact.mean(axis=0)) / exact.std(axis=0)
+    assert gaps == pytest.approx(0, abs=0.025)
+    assert ours.std(axis=0) == pytest.approx(exact.std(axis=0), rel=0.015)
+    assert stats.skew(ours) == pytest.approx(stats.skew(exact), abs=0.06)
+    assert (
+        skewed(replace(fit, mode=fit.mode + fit.root[:, 0] / 2), 100, np.random.default_rng(0))
+        is None
+    )
+
+
 def test_a_proposal_that_starts_in_the_wrong_place_is_mended():
     family, parent_set, rows = fitted("binary")
     fit = laplace(family.log_posterior(parent_set, Sample.of(parent_set, rows)))
@@ -117,10 +132,11 @@ def test_poisson_counts_have_a_dispersion_near_zero():
 
 def test_the_evidence_is_the_average_likelihood_under_the_prior():
     family, parent_set, rows = fitted("ordinal", parents=["age"])
-    rows, family = rows.take(slice(60)), family.stronger(4)
+    rows = rows.take(slice(60))
+    family = family.stronger(4).resolved(parent_set, rows)
     draws = family.draw_prior(parent_set, 20_000, np.random.default_rng(0))
     logs = family.distribution(parent_set, draws, rows.columns).logpdf(
         rows.columns["grade"][:, None]
     )
     average = special.logsumexp(logs.sum(axis=0)) - np.log(20_000)
-    assert family.log_evidence(parent_set, rows) == pytest.approx(average, abs=0.1)
+    assert family.mode(parent_set, rows).log_evidence == pytest.approx(average, abs=0.1)
