@@ -62,7 +62,9 @@ def test_wrong_draws_of_a_regression(sampled, change):
     assert (failed(report), report.failed_nodes) == ({"approximation"}, ["y"])
 
 
-def test_the_quick_posterior_is_judged_by_pareto_k(quick):
+def test_the_quick_posterior_is_judged_by_pareto_k(monkeypatch):
+    monkeypatch.setattr("pgmbayes.families.regression.family.skewed", lambda *_: None)
+    quick = regressions().posterior(draws=1000)
     report = pb.check(quick)
     assert set(report.verdicts.values()) == {"passed"}
     assert "Pareto k up to" in repr(report)

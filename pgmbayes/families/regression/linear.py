@@ -321,6 +321,7 @@ class _Errors(Likelihood):
             own = df * (digamma - np.log1p(squares / df))
             slopes[2] = (own + slopes[1]) / 2
             curvatures[0, 2], curvatures[1, 2] = -change * residual / variance, -change * squares
+            curvatures[2, 1] = curvatures[1, 2]
             curvatures[2, 2] = -(own + df**2 * trigamma / 2 + df * far + change * squares) / 2
         return self._collected(slopes, curvatures, variance)
 
