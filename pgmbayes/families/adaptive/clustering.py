@@ -13,9 +13,10 @@ and the multipliers are the same in all nodes. But it knows nothing of a directi
 clusters have rows. The other source is noise with the measured correlation, which has full rank.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import log_expit
@@ -26,6 +27,9 @@ from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.families.adaptive.fit import Fit
 from pgmbayes.families.adaptive.terms import column_scores
+
+Noise: TypeAlias = Callable[[int, slice, slice], Array]
+"""Random scores at a split, in some of its rows and their sites, as ``(rows, draws)``."""
 
 FOLDS = 10
 """The clusters are held out in this many parts."""
@@ -46,7 +50,7 @@ FOUND_SCORE = 3.0
 
 def pair_sums(clusters: Array, weights: Array, values: Array) -> float:
     """Return the sum of the products of ``values`` over all pairs of rows in the same cluster."""
-    totals = np.bincount(np.unique(clusters, return_inverse=True)[1], weights * values)
+    totals = np.bincount(clusters, weights * values)
     return float(totals @ totals - (weights * values) ** 2 @ (1 / copies(weights)))
 
 
@@ -118,14 +122,14 @@ class Dependence:
     @classmethod
     def of(cls, fit: Fit) -> "Dependence":
         """Measure the correlations on held-out clusters."""
-        sites, odds, weights = fit.sites, _held_out_odds(fit), fit.site_weights
-        residuals, sds = sites.shift - sites.precision * odds, np.sqrt(sites.precision.clip(0))
-        cross, pairs = np.array(
+        own, odds, weights = fit.regressions, _held_out_odds(fit), fit.site_weights.astype(float)
+        residuals, sds = fit.sites.shift - fit.sites.precision * odds, np.sqrt(fit.sites.precision)
+        cross, pairs = np.transpose(
             [
-                [pair_sums(own, weights[part], values[part]) for values in (residuals, sds)]
-                for own, part in zip(_by_split(fit), sites.parts, strict=True)
+                [pair_sums(fit.clusters[rows], weights[part], v[part]) for v in (residuals, sds)]
+                for rows, part in zip(own.rows, own.parts, strict=True)
             ]
-        ).T
+        )
         imagined = IMAGINED_PAIRS * np.average(sds**2, weights=weights + 1e-300)
         pooled = np.clip(cross.sum() / max(pairs.sum(), 1e-9), 0, 1)
         by_split = ((cross + imagined * pooled) / (pairs + imagined + 1e-300)).clip(0, 1)
@@ -133,30 +137,29 @@ class Dependence:
         above, below = (pair_sums(fit.clusters, fit.weights, own) for own in rows)
         return cls(by_split, float(np.clip(above / max(below, 1e-9), 0, 1)), odds)
 
-    def design_effects(self, fit: Fit) -> list[Array]:
-        """Return the design effect of the shared coefficients, and of each split's own."""
-        sites, (shared, *own) = fit.sites, fit.form.sizes
-        variances = _by_row(fit, sites.precision.clip(0), 2)
-        terms = fit.design[:, : 1 + shared]
-        found = [_design_effects(terms, fit.clusters, fit.weights, variances, self.shared)[1:]]
+    def design_effects(self, fit: Fit) -> Array:
+        """Return the design effect of each coefficient."""
+        own, precision = fit.regressions, fit.sites.precision
+        at = fit.clusters, fit.weights, _by_row(fit, precision, 2)
+        found = [_design_effects(own.design[:, : 1 + own.shared], *at, self.shared)[1:]]
         for rows, part, width, correlation in zip(
-            sites.rows, sites.parts, own, self.by_split, strict=True
+            own.rows, own.parts, own.widths, self.by_split, strict=True
         ):
-            at = fit.clusters[rows], fit.site_weights[part], sites.precision[part].clip(0)
-            found.append(_design_effects(fit.design[rows, :width], *at, correlation))
-        return found
+            at = fit.clusters[rows], fit.site_weights[part], precision[part]
+            found.append(_design_effects(own.design[rows, :width], *at, correlation))
+        return np.concatenate(found)
 
-    def impose(self, fit: Fit, prior: Sequence[Array]) -> None:
+    def impose(self, fit: Fit, prior: Array) -> None:
         """Make a fit count clusters, given the ``prior`` variances of its coefficients.
 
         Its rows count less by the mean design effect of the coefficients that they determine, so
         that the variance of its log odds is about right. The priors make up each one's difference.
         """
-        effects = self.design_effects(fit)
-        information = np.concatenate(_information(fit)) * np.concatenate(prior[: len(effects)])
-        flat = np.concatenate(effects)
-        determined = information / (flat + information) + 1e-12
-        fit.discount(float(np.average(flat, weights=determined)), flat)
+        effects, (common, *grams) = self.design_effects(fit), fit.sums().grams
+        information = np.concatenate([common.diagonal()[1:], *map(np.diagonal, grams)])
+        information = information * fit.form.design_effect * prior[: len(effects)]
+        determined = information / (effects + information) + 1e-12
+        fit.discount(float(np.average(effects, weights=determined)), effects)
 
     def log_score(self, fit: Fit) -> float:
         """Return the log probability of the held-out clusters' ways at the splits."""
@@ -165,69 +168,57 @@ class Dependence:
         return float(fit.site_weights @ log_expit(fit.sites.sign * moderated))
 
     def noise(
-        self, fit: Fit, multipliers: Array, sds: Array, rng: np.random.Generator
-    ) -> Iterator[Array]:
-        """Yield each split's random score in its rows, (draws, rows).
+        self, fit: Fit, multipliers: Array, independent: Noise, rng: np.random.Generator
+    ) -> Noise:
+        """Return the sites' random scores, given those that ``independent`` rows would have.
 
-        ``multipliers`` are the clusters', (draws, clusters). ``sds`` are the sites' standard
-        deviations, were the rows independent.
+        ``multipliers`` are the clusters', (draws, clusters).
         """
         assert self.odds is not None
-        sites, precision = fit.sites, fit.sites.precision.clip(0)
-        observed = np.sqrt(OBSERVED) * sites.weights * (sites.shift - precision * self.odds)
-        variances = _by_row(fit, precision, 2)
+        sites, multipliers = fit.sites, np.ascontiguousarray(multipliers.T)
+        observed, variances = sites.gradients(self.odds), _by_row(fit, sites.precision, 2)
         spread, slope = (
             pair_sums(fit.clusters, fit.weights, own) for own in (np.sqrt(variances), variances)
         )
         # A shift of the shared predictor that has this variance gives the measured correlation.
-        shift = np.sqrt(self.shared * max(spread, 0) / max(slope, 1e-9))
+        shift = float(np.sqrt(self.shared * max(spread, 0) / max(slope, 1e-9)))
         common = rng.standard_normal(multipliers.shape, np.float32)
-        for clusters, part, loading, correlation in zip(
-            _by_split(fit), sites.parts, fit.loadings, self.by_split, strict=True
-        ):
-            seen, which = np.unique(clusters, return_inverse=True)
-            shifted = shift * loading * precision[part]
-            apart = np.sqrt((correlation * precision[part] - shifted**2).clip(0))
-            scale = np.sqrt(MODELLED) * sites.weights[part]
-            found = rng.standard_normal((len(common), len(clusters)), np.float32)
-            found *= np.sqrt(MODELLED * (1 - correlation)) * sds[part]
-            own = rng.standard_normal((len(common), len(seen)), np.float32)
-            found += own[:, which] * (scale * apart).astype(np.float32)
-            found += common[:, clusters] * (scale * shifted).astype(np.float32)
-            found += multipliers[:, clusters] * observed[part].astype(np.float32)
-            yield found
 
+        @cache
+        def apart_at(split: int) -> tuple[Array, Array]:
+            """Return the clusters that reach a split, and their shifts of that split alone."""
+            seen = np.flatnonzero(np.bincount(fit.clusters[fit.regressions.rows[split]]))
+            return seen, rng.standard_normal((len(seen), common.shape[1]), np.float32)
 
-def _by_split(fit: Fit) -> list[Array]:
-    """Return the clusters of the rows that reach each split."""
-    return [fit.clusters[rows] for rows in fit.sites.rows]
+        def scores(split: int, rows: slice, part: slice) -> Array:
+            clusters, correlation = fit.clusters[rows], float(self.by_split[split])
+            shifted = shift * fit.regressions.loadings[split] * sites.precision[part]
+            apart = np.sqrt((correlation * sites.precision[part] - shifted**2).clip(0))
+            scale = MODELLED**0.5 * sites.weights[part]
+            found = independent(split, rows, part) * (MODELLED * (1 - correlation)) ** 0.5
+            seen, own = apart_at(split)
+            found += own[np.searchsorted(seen, clusters)] * (scale * apart)[:, None]
+            found += common[clusters] * (scale * shifted)[:, None]
+            found += multipliers[clusters] * (OBSERVED**0.5 * observed[part, None])
+            return found
+
+        return scores
 
 
 def _by_row(fit: Fit, values: Array, power: int) -> Array:
-    """Add up the sites' values in each row, times a power of their splits' loadings."""
-    found, values = np.zeros(len(fit.x)), values * (fit.sites.weights > 0)
-    for rows, part, loading in zip(fit.sites.rows, fit.sites.parts, fit.loadings, strict=True):
-        found[rows] += loading**power * values[part]
-    return found
+    """Add up in each row the values of the sites that count, times a power of their loadings."""
+    return fit.regressions.by_row(values * (fit.sites.weights > 0), power).astype(float)
 
 
 def _held_out_odds(fit: Fit) -> Array:
     """Return each site's mean log odds under the sites of the other folds of clusters."""
-    folds = np.concatenate(_by_split(fit)) % FOLDS
-    found = np.zeros(len(folds))
+    curvatures, shifts = fit.sites.curvatures, fit.sites.weights * fit.sites.shift
+    total, found, folds = fit.sums(), np.zeros_like(shifts), fit.clusters % FOLDS
     for fold in np.unique(folds):
-        others = replace(fit.sites, weights=fit.sites.weights * (folds != fold))
-        found = np.where(folds == fold, fit.mean_odds_under(others), found)
-    return found
-
-
-def _information(fit: Fit) -> list[Array]:
-    """Return what independent rows would say of each coefficient alone, as a precision."""
-    sites, (shared, *own) = fit.sites, fit.form.sizes
-    squares, curvatures = fit.design**2, fit.site_weights * sites.precision.clip(0)
-    found = [fit.weights * _by_row(fit, sites.precision.clip(0), 2) @ squares[:, 1 : 1 + shared]]
-    for rows, part, width in zip(sites.rows, sites.parts, own, strict=True):
-        found.append(curvatures[part] @ squares[rows, :width])
+        held, sites = fit.regressions.take(folds == fold)
+        found[sites] = held.odds(
+            fit.solved(total - held.sums(curvatures[sites], shifts[sites])).mean
+        )
     return found
 
 
@@ -235,7 +226,7 @@ def _design_effects(
     terms: Array, clusters: Array, weights: Array, variances: Array, correlation: float
 ) -> Array:
     """Return the design effect of each column of ``terms``, of which the first is the intercept."""
-    curvatures = weights * variances + 1e-300
+    curvatures = weights * variances.astype(float) + 1e-300
     centred = terms - np.append(0, curvatures @ terms[:, 1:] / curvatures.sum())
     seen, which = np.unique(clusters, return_inverse=True)
     totals = sum_by(which, centred * (weights * np.sqrt(variances))[:, None], len(seen))
@@ -248,9 +239,9 @@ def confirmed(
 ) -> list[tuple[int, int]]:
     """Return the products whose score stands out against its variation between clusters."""
     best = np.zeros(len(products))
-    columns = fit.design[:, np.array(products, int).reshape(-1, 2)].prod(axis=2)
+    columns = fit.regressions.design[:, np.array(products, int).reshape(-1, 2)].prod(axis=2)
     for own in fit.residuals(splits):
-        weights: Array = own.curvature + 1e-300
+        weights: Array = own.curvature + 1e-30
         terms: Array = columns[own.rows]
         centred = terms - weights @ terms / weights.sum()
         clusters = fit.clusters[own.rows]

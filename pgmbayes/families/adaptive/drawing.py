@@ -9,26 +9,24 @@ covariance of the weighted estimate instead: the sandwich ``H^-1 J H^-1`` (Binde
 rows that come in clusters or strata, ``clustering`` gives the random score that stands for ``J``.
 """
 
-from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, ndtri, stdtrit
 
-from pgmbayes.budget import require_memory
+from pgmbayes.budget import MAX_CELLS, require_memory
 from pgmbayes.data.design import Design
 from pgmbayes.data.rounding import FEWEST_ROWS, copies
 from pgmbayes.data.schema import Array
 from pgmbayes.families.adaptive.cells import FEW_ROWS
-from pgmbayes.families.adaptive.clustering import Dependence, design_effect, plain_splits
+from pgmbayes.families.adaptive.clustering import Dependence, Noise, design_effect, plain_splits
 from pgmbayes.families.adaptive.fit import Fit
 from pgmbayes.families.adaptive.form import TAIL_PRIOR
-from pgmbayes.families.adaptive.propagation import Sites, Solution
 from pgmbayes.families.adaptive.tree import EXCEPTION_PRIOR
 from pgmbayes.families.protocol import Values
-from pgmbayes.families.terms import Terms
 
-SUBGROUPS = 200
+SUBGROUPS = 128
 """The number of random subgroups of the rows in which the dispersion is measured."""
 
 DOUBT = 0.9
@@ -52,12 +50,13 @@ def draw_parameters(
 
     With the ``design`` of the fit's clusters, nodes that have the same ``seed`` err together.
     """
-    form, size = fit.form, sum(map(len, fit.solution.means.values()))
-    require_memory(
-        6 * 8 * draws * size,
-        f"Drawing the {size:,} coefficients of a column {draws:,} times",
-        "Take fewer draws, or merge the rare states of the columns that have the most.",
-    )
+    form, size = fit.form, len(fit.solution.mean)
+    if (needed := 6 * 8 * draws * size) > MAX_CELLS:
+        require_memory(
+            needed,
+            f"Drawing the {size:,} coefficients of a column {draws:,} times",
+            "Take fewer draws, or merge the rare states of the columns that have the most.",
+        )
     counts = fit.counts()
     if form.sampling:
         counts = _effective_counts(counts, fit.counts(2))
@@ -100,23 +99,22 @@ def draw_parameters(
 
 def _deviations(
     fit: Fit, draws: int, rng: np.random.Generator, multipliers: Array | None
-) -> tuple[Values, Values]:
-    """Return draws less their mean: given any random intercepts, and what those add.
+) -> tuple[Array, Array | None]:
+    """Return draws less their mean, (coefficients, draws): given any intercepts, and what those add.
 
-    The draws come in opposite pairs, which average zero.
+    With a survey's weights or clusters' ``multipliers``, they have the sandwich's covariance.
     """
-    half, added = -(-draws // 2), {}
-    if fit.sites.parts and (fit.form.sampling or fit.incidence or multipliers is not None):
-        noise, scores = _score_noise(fit, half, rng, multipliers)
-        if fit.incidence:
-            added = fit.solver(fit.sites, fit.solution).deviations(noise, scores)
-    else:
-        noise = [rng.standard_normal((half, len(own))) for own in fit.variances]
-    found, added = (
-        {name: np.vstack([own, -own])[:draws] for name, own in part.items()}
-        for part in (fit.solution.deviations(noise), added)
-    )
-    return found, added
+    solution, size = fit.solution, len(fit.variances)
+    if not (size and (fit.form.sampling or solution.states or multipliers is not None)):
+        return solution.coloured(rng.standard_normal((size, draws), solution.cross.dtype)), None
+    scores = _score_noise(fit, draws, rng, multipliers)
+    plain = solution.given_states(scores)
+    if solution.states is None:
+        return plain, None
+    # The slowest direction, such as that of the overall mean, is one among all the intercepts.
+    added = solution.solved(scores, 0.02 / np.sqrt(len(scores) - size))
+    added[:size] -= plain
+    return plain, added
 
 
 def _sd_ratios(fit: Fit, draws: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -128,7 +126,8 @@ def _sd_ratios(fit: Fit, draws: int, rng: np.random.Generator) -> tuple[Array, A
     from scipy.integrate import cumulative_trapezoid
 
     effects: Any = fit.form.effects
-    mean, variance = fit.solution.moments()[-1]
+    solution: Any = fit.solution
+    mean, variance = solution.named(solution.mean)["state"], solution.states.variances
     determined = (1 - variance / effects.variances).clip(0, 1 - 1e-9)
     # An intercept's variance is in proportion to 1 / (determined + (1 - determined) / ratio^2).
     logs = (
@@ -154,27 +153,29 @@ def _coefficients(
     The rows fix that level whether or not the model is right. Wider draws would flatten the
     predictive, so their centre moves outwards to make up for it.
     """
-    form, sites, widening = fit.form, fit.sites, np.sqrt(fit.form.dispersion)
-    plain, added = _deviations(fit, draws, rng, multipliers)
-    shared, own = plain["shared"], plain["own"]
-    found = {name: widening * deviations for name, deviations in plain.items()}
-    for split, rows, part in zip(form.regressions, sites.rows, sites.parts, strict=True):
-        start, width = form.offsets[split], form.widths[split]
-        curvature = sites.weights[part] * sites.precision[part]
-        shares = (curvature / max(curvature.sum(), 1e-12)).astype(fit.design.dtype)
-        centre = shares @ fit.design[rows]
-        level = own[:, start : start + width] @ centre[:width]
-        level += form.loadings[split] * shared @ centre[1 : 1 + shared.shape[1]]
-        found["own"][:, start] -= (widening - 1) * level
-    outwards = 1 / fit.whole_dispersion(form.dispersion) - 1
-    for name, mean in fit.solution.means.items():
-        centre = mean + outwards * form.moderation.get(name, 0.0)
-        found[name] = found.get(name, 0.0) + added.get(name, 0.0) + centre
-    if form.effects and form.effects.sds.size:
-        ratios, factors = _sd_ratios(fit, draws, rng)
-        found["state"] -= added["state"]
-        found["state"] = found["state"] * factors + added["state"] * np.sqrt(factors)
-        found["group_sd"] = ratios * form.effects.sds
+    form, solution, widening = fit.form, fit.solution, fit.form.dispersion**0.5
+    plain, added = _deviations(fit, -(-draws // 2), rng, multipliers)
+    deviations, shared = widening * plain, plain[solution.places[0]]
+    for split, place, centre in zip(
+        form.regressions, solution.places[1:], solution.centres, strict=True
+    ):
+        level = centre[: form.widths[split]] @ plain[place]
+        level += form.loadings[split] * (centre[1 : 1 + len(shared)] @ shared)
+        deviations[place.start] -= (widening - 1) * level
+    if added is not None:
+        added[: len(plain)] += deviations
+        deviations = added
+    outwards, found = 1 / fit.whole_dispersion(form.dispersion) - 1, {}
+    means = solution.named(solution.mean)
+    for name, own in solution.named(np.ascontiguousarray(deviations.T)).items():
+        # The draws come in opposite pairs, which average zero.
+        centre, paired = means[name] + outwards * form.moderation.get(name, 0.0), [own, -own]
+        found[name] = np.concatenate(paired, dtype=float)[:draws]
+        if name == "state" and form.effects and form.effects.sds.size:
+            ratios, factors = _sd_ratios(fit, draws, rng)
+            centre, found[name] = centre * factors, found[name] * np.sqrt(factors)
+            found["group_sd"] = ratios * form.effects.sds
+        found[name] += centre
     return found
 
 
@@ -190,14 +191,15 @@ def _effective_counts(counts: Array, squares: Array) -> Array:
     return counts / np.maximum(effect, 1e-300)
 
 
-def _score_variances(sites: Sites, odds: Array) -> Array:
-    """Return the variance of each site's weighted score, given its log odds.
+def _score_variances(fit: Fit) -> Array:
+    """Return the variance of each site's weighted score.
 
     A row's weight may depend on the way it went. The typical weights of the two sides are
     compared among the rows that could have gone either way.
     """
+    sites, odds = fit.sites, fit.odds[0].astype(float)
     right, found = expit(odds), np.zeros(len(odds))
-    for part in sites.parts:
+    for part in fit.regressions.parts:
         weights, chance, side = sites.weights[part], right[part], (sites.sign[part] > 0) * 1
         doubt = weights * np.abs(side - chance)
         mass = np.bincount(side, doubt, 2)
@@ -207,101 +209,115 @@ def _score_variances(sites: Sites, odds: Array) -> Array:
     return found
 
 
-def _row_noise(sites: Sites, sds: Array, draws: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield each split's random score in its independent rows, (draws, rows)."""
-    for part in sites.parts:
-        noise: Array = rng.standard_normal((draws, part.stop - part.start), np.float32)
-        noise *= sds[part].astype(np.float32)
-        yield noise
-
-
 def _score_noise(
     fit: Fit, draws: int, rng: np.random.Generator, multipliers: Array | None
-) -> tuple[list[Array], Array]:
-    """Return a random score of the rows and the prior, from which draws of coefficients follow.
+) -> Array:
+    """Return a random score of the rows and the prior, ``(coefficients, draws)``."""
+    form, precisions = fit.form, 1 / fit.variances
+    spreads = _score_variances(fit) if form.sampling else fit.sites.curvatures / form.design_effect
+    sds = np.sqrt(spreads.clip(0)).astype(np.float32)[:, None]
 
-    The first result is the noise of ``Solution.deviations``, in the posterior's standard
-    coordinates. The second is the score of any random intercepts. With a survey's weights or
-    clusters' ``multipliers``, the draws have the sandwich's covariance and not the posterior's.
-    """
-    sites, variances, effects = fit.sites, fit.variances, fit.form.effects
-    scores = [rng.standard_normal((draws, len(own))) / np.sqrt(own) for own in variances]
-    prior = effects.variances if effects else np.empty(0)
-    states = rng.standard_normal((draws, len(prior))) / np.sqrt(prior)
-    spreads = sites.weights * sites.precision / fit.form.design_effect
-    spreads = _score_variances(sites, fit.odds[0]) if fit.form.sampling else spreads
-    sds, size = np.sqrt(spreads.clip(0)), len(variances[0])
-    noises = _row_noise(sites, sds, draws, rng)
+    def independent(split: int, rows: slice, part: slice) -> Array:
+        noise: Array = rng.standard_normal((part.stop - part.start, draws), np.float32)
+        return np.multiply(noise, sds[part], out=noise)
+
+    noise: Noise = independent
     if multipliers is not None:
         dependence = Dependence.of(fit)
-        noises = dependence.noise(fit, multipliers, sds, rng)
-        for score, own in zip(scores, dependence.design_effects(fit), strict=True):
-            score *= np.sqrt(own / fit.form.design_effect)
-    for split, (rows, noise) in enumerate(zip(sites.rows, noises, strict=True)):
-        own = scores[1 + split]
-        score = noise @ fit.design[rows, : max(own.shape[1], 1 + size)]
-        own += score[:, : own.shape[1]]
-        scores[0] += fit.form.loadings[fit.form.regressions[split]] * score[:, 1 : 1 + size]
-        if fit.incidence:
-            slots, sums = fit.incidence.by_split[split]
-            states[:, slots] += (sums @ noise.T).T
-    pairs = list(zip(scores[1:], fit.solution.own, strict=True))
-    common = scores[0] @ fit.solution.shared.root - sum(score @ own.pull for score, own in pairs)
-    return [common, *(score @ own.root for score, own in pairs)], states
+        noise = dependence.noise(fit, multipliers, independent, rng)
+        precisions *= dependence.design_effects(fit) / form.design_effect
+    precisions = np.append(precisions, 1 / form.effects.variances if form.effects else [])
+    prior = rng.standard_normal((len(precisions), draws)) * np.sqrt(precisions)[:, None]
+    return prior + fit.regressions.scores(noise, draws)
 
 
-def random_subgroups(terms: Terms, columns: Sequence[Array], rng: np.random.Generator) -> Array:
-    """Return subgroups of rows that are like a random row in one to four parents, by row."""
-    size = len(columns[0])
-    ranks = [
-        column if basis.knots is None else np.searchsorted(np.sort(column), column) / size
-        for basis, column in zip(terms.bases, columns, strict=True)
-    ]
-    found = np.ones((SUBGROUPS, size), bool)
-    for group, row in zip(found, rng.integers(size, size=SUBGROUPS), strict=True):
-        for parent in rng.permutation(len(columns))[: rng.integers(1, 5)]:
-            own, discrete = ranks[parent], terms.bases[parent].knots is None
-            group &= own == own[row] if discrete else np.abs(own - own[row]) <= 0.18
-    return found
+@dataclass(frozen=True, eq=False)
+class Subgroups:
+    """Random subgroups, each of the rows that are like one row in one to four parents.
+
+    Condition ``c`` of group ``g`` puts parent ``parents[c, g]`` between the two ``bounds[:, c, g]``.
+    """
+
+    parents: Array
+    bounds: Array
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Subgroups":
+        rng, count = np.random.default_rng(0), len(fit.columns)
+        values = np.array([own[:: 1 + len(own) // 2000] for own in fit.columns], np.float32)
+        parents = rng.random((count, SUBGROUPS)).argsort(axis=0)[:4]
+        # A group with fewer than four conditions repeats its first.
+        parents = np.where(
+            np.arange(4)[:count, None] < rng.integers(1, 5, SUBGROUPS), parents, parents[0]
+        )
+        rows = rng.integers(values.shape[1], size=SUBGROUPS)
+        bounds = np.array([values[parents, rows]] * 2)
+        for parent, basis in enumerate(fit.form.terms.bases):
+            if basis.knots is not None:
+                own, ordered = parents == parent, np.sort(values[parent])
+                ranks = np.searchsorted(ordered, bounds[0, own]) + np.array(
+                    [[-0.18], [0.18]]
+                ) * len(ordered)
+                bounds[:, own] = np.r_[-np.inf, ordered[1:-1], np.inf][
+                    ranks.astype(int).clip(0, len(ordered) - 1)
+                ]
+        return cls(parents, bounds)
+
+    def sums(self, fit: Fit) -> Array:
+        """Return each split's sums in each group: of the terms by curvature, and of the gradient.
+
+        They add across chunks of a table. Splits that share their rows take turns at the groups.
+        """
+        own, sites = fit.regressions, fit.sites
+        turns = 2 if len(own.widths) > 3 and own.shared else 1
+        curvatures, gradients = sites.curvatures, sites.gradients(fit.odds[0])
+        found = np.zeros((len(own.widths), SUBGROUPS // turns, own.design.shape[1] + 1))
+        for block, pieces in own.blocks:
+            values = np.array([column[block] for column in fit.columns], np.float32)
+            inside = np.ones((SUBGROUPS, values.shape[1]), bool)
+            for parents, low, high in zip(self.parents, *self.bounds[..., None], strict=True):
+                inside &= ((some := values[parents]) >= low) & (some <= high)
+            members = inside.astype(own.design.dtype)
+            for split, rows, part in pieces:
+                if own.widths[split] > 1:
+                    member = members[split % turns :: turns, rows]
+                    found[split, :, :-1] += (member * curvatures[part]) @ own.design[block][rows]
+                    found[split, :, -1] += member @ gradients[part]
+        return found
 
 
-def dispersion(
-    design: Array,
-    sites: Sites,
-    loadings: Array,
-    solution: Solution,
-    odds: Array,
-    groups: Array,
-    size: float,
-) -> float:
-    """Return the factor by which the posterior's variance falls short of its error in subgroups.
+def widen(fit: Fit, sums: Array, size: float) -> None:
+    """Give a fit's form the factor by which the posterior's variance falls short in subgroups.
 
     Take the number of a subgroup's rows that go right at a split. Its sampling variance is
     ``total``, of which the posterior admits ``admitted`` as the variance of the expected number.
     If the model is right, the squared residual has the mean ``total - admitted``. What it has
     beyond that is squared bias, as in small-area estimation (Fay and Herriot, 1979). The rows that
     chose the terms cannot show all of it, so ``DOUBT`` adds to the estimate. A node whose terms
-    leave nothing to smooth has dispersion 1. ``size`` is the number of rows, by their weights.
+    leave nothing to smooth has dispersion 1. ``sums`` are those of ``Subgroups``, over rows whose
+    weights add up to ``size``.
     """
-    curvatures = sites.weights * sites.precision
-    gradients = sites.weights * sites.shift - curvatures * odds
-    common, excess, stated, saved = solution.shared, 0.0, 0.0, 0.0
-    for rows, part, loading, own in zip(
-        sites.rows, sites.parts, loadings, solution.own, strict=True
-    ):
-        if len(own.mean) == 1:
-            continue
-        member = groups[:, rows].astype(design.dtype)
-        sums = member @ (design[rows] * curvatures[part, None].astype(design.dtype))
-        total, first = sums[:, 0], sums[:, : len(own.mean)]
-        through = loading * sums[:, 1 : 1 + len(common.mean)] @ common.root - first @ own.pull
-        admitted = ((first @ own.root) ** 2).sum(axis=1) + (through**2).sum(axis=1)
-        weight = curvatures[part].sum() / (total + 1)
-        excess += weight @ ((member @ gradients[part]) ** 2 - (total - admitted))
+    own, (common, *roots), excess, stated, saved = (
+        fit.regressions,
+        fit.solution.roots,
+        0.0,
+        0.0,
+        0.0,
+    )
+    for split in (split for split, width in enumerate(own.widths) if width > 1):
+        terms, place = sums[split].astype(common.dtype), own.places[split]
+        first = terms[:, : own.widths[split]] @ roots[split]
+        cross = fit.solution.cross[place.start - own.shared : place.stop - own.shared]
+        through = (own.loadings[split] * terms[:, 1 : 1 + own.shared] - first @ cross) @ common
+        admitted, total = (first**2).sum(axis=1) + (through**2).sum(axis=1), sums[split, :, 0]
+        weight = fit.total.grams[1 + split][0, 0] / (total + 1)
+        excess += weight @ (sums[split, :, -1] ** 2 - (total - admitted))
         stated += weight @ admitted
         saved += weight @ (total - admitted)
-    if stated <= 0:
-        return 1.0
-    doubt = DOUBT * max(1, size / BIAS_ROWS) ** GROWTH
-    factor = 1 + max(excess, 0) / stated + doubt * saved / (stated + saved)
-    return float(np.clip(factor, 1, LARGEST))
+    factor = 1.0
+    if stated > 0:
+        doubt = DOUBT * max(1, size / fit.form.design_effect / BIAS_ROWS) ** GROWTH
+        factor += max(excess, 0) / stated + doubt * saved / (stated + saved)
+    factor = float(np.clip(factor, 1, LARGEST))
+    moderation, attenuation = fit.moderation(fit.whole_dispersion(factor))
+    fit.form = replace(fit.form, dispersion=factor, moderation=moderation, attenuation=attenuation)

@@ -15,7 +15,7 @@ from pgmbayes.families.adaptive import learning
 from pgmbayes.families.adaptive.cells import Cells
 from pgmbayes.families.adaptive.distribution import Histogram, Splits, gradient
 from pgmbayes.families.adaptive.drawing import draw_parameters
-from pgmbayes.families.adaptive.fit import Fit
+from pgmbayes.families.adaptive.fit import TOLERANCE, Fit
 from pgmbayes.families.adaptive.form import TAIL_PRIOR, Form
 from pgmbayes.families.adaptive.margin import Margin
 from pgmbayes.families.adaptive.propagation import Solution
@@ -167,14 +167,13 @@ class Adaptive(Family, kind="adaptive"):
     ) -> tuple[Approximation, "_State"]:
         fit = learning.fit_on(self.form, parent_set, rows)
         if state is None:
-            fit.run(60)
+            fit.run(60, TOLERANCE / 4)
         elif moved:
             fit.start_at(state.solution)
-            fit.run(3)
+            fit.run(3, learning.ROUGH)
         else:
             fit.sites.precision[:], fit.sites.shift[:] = state.precision, state.shift
             fit.solution = state.solution
-            fit.intercepts = state.solution.states[0] if state.solution.states else None
             if self.form.sampling or self.form.effects or rows.design:
                 fit.run(1)  # Their draws need each site's log odds.
         converged = state.converged if state else fit.converged

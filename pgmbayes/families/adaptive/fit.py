@@ -6,23 +6,22 @@ parents within the kind, and that of those parents at its split.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy import sparse
 
 from pgmbayes.data.schema import Array
 from pgmbayes.families.adaptive.cells import NARROW
-from pgmbayes.families.adaptive.form import Form
+from pgmbayes.families.adaptive.form import SHARED_BLOCK, Form
 from pgmbayes.families.adaptive.periods import Passage
 from pgmbayes.families.adaptive.propagation import (
-    Incidence,
+    Regressions,
     Sites,
     Solution,
-    StateSolver,
-    log_odds,
-    mean_log_odds,
+    Sums,
+    inverse_root,
     solve,
 )
 from pgmbayes.families.adaptive.terms import Residuals
@@ -56,11 +55,18 @@ that lies this many standard deviations out gets a wider prior."""
 LARGEST_SD = 8.0
 """The greatest standard deviation. A split that separates its rows would raise it without end."""
 
-SINGLE_PRECISION = 50_000
-"""Up to this total weight, single precision is exact enough beside the prior, and twice as fast."""
+SINGLE_PRECISION, LIGHT_ROWS = 20_000, 10
+"""Up to this total weight, single precision is exact enough beside the prior, and twice as fast.
+Beyond it each block of rows is still summed so, unless a row's mean weight is above the second."""
 
-TOLERANCE = 0.05
-"""Propagation ends when a step moves the log odds by this part of their standard deviation."""
+TOLERANCE = 0.2
+"""Propagation ends when a step moves the log odds by this part of their standard deviation. The
+steps shrink so fast that about a quarter of that is left."""
+
+UNCERTAIN = 0.5
+"""Where the log odds have a greater mean variance, the sites' curvatures are not the logistic's."""
+
+INNER = 2
 
 
 @dataclass(eq=False)
@@ -84,12 +90,10 @@ class Shrinkage:
         many = [basis.knots is None and len(basis.table) > MANY for basis in form.terms.bases]
         tailed = [len(own) == 1 and many[own[0]] for own in form.terms.parents] + many
         blocks = [np.arange(1, len(kinds) if shared else 1), *map(np.arange, widths)]
-        self.ends = np.cumsum([len(block) for block in blocks])[:-1]
         term = np.concatenate(blocks)
         block = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
         if form.effects:
             splits, owners = form.effects.owners
-            self.ends = np.append(self.ends, len(term))
             term = np.append(term, len(kinds) + owners)
             block = np.append(block, np.searchsorted(form.regressions, splits, side="right"))
             count = len(form.terms.bases)
@@ -117,25 +121,28 @@ class Shrinkage:
             self.names.append(distinct.tolist())
             values = np.array([self.factors.get(name, 1.0) for name in self.names[-1]])
             self.levels.append(Level(member, values, imagined, free[first]))
+        self._multiply()
 
-    @property
-    def flat(self) -> Array:
+    def _multiply(self) -> None:
+        """Set ``variances``, the prior variance of each coefficient."""
         common = prior_variances(self.base, self.levels)
         own = (TAIL_DEGREES * common + self.squares) / (TAIL_DEGREES + 1)
         own = np.where(self.clustered, self.squares - (OUTLYING**2 - 1) * common, own)
-        return np.minimum(np.maximum(common, own), self.largest)
+        self.variances = np.minimum(np.maximum(common, own), self.largest)
 
-    @property
-    def variances(self) -> list[Array]:
-        """The prior variances of the shared coefficients, each split's, and any intercepts."""
-        return np.split(self.flat, self.ends)
+    def update(self, mean: Array, variance: Array) -> None:
+        """Move the factors, given the coefficients' posterior means and variances.
 
-    def update(self, moments: Sequence[tuple[Array, Array]]) -> None:
-        """Take one step, given the coefficients' posterior means and variances."""
-        mean, variance = map(np.concatenate, zip(*moments, strict=True))
-        determined = (1 - variance / self.flat).clip(0, 1)
-        self.squares = self.tailed * (mean**2 + variance)
-        update_factors(self.base, self.levels, mean**2, determined)
+        After the first step, each coefficient is taken to keep the likelihood that it has alone.
+        """
+        variance = np.minimum(variance, self.variances)
+        precision, shift = 1 / variance - 1 / self.variances, mean / variance
+        for _ in range(INNER):
+            variance = 1 / (precision + 1 / self.variances)
+            squares = (shift * variance) ** 2
+            self.squares = self.tailed * (squares + variance)
+            update_factors(self.base, self.levels, squares, precision * variance)
+            self._multiply()
         for names, level in zip(self.names, self.levels, strict=True):
             self.factors.update(zip(names, level.factors.tolist(), strict=True))
 
@@ -144,7 +151,8 @@ class Fit:
     """The state of expectation propagation for one node. It can be run on as terms are added.
 
     ``clusters`` has each row's cluster, if the fit is to count those and not the rows.
-    ``censored`` marks the rows in which a duration is only a lower bound.
+    ``censored`` marks the rows in which a duration is only a lower bound. ``rest`` may hold the
+    sums of rows that are not here. With a ``prior``, each run also fits the prior variances.
     """
 
     def __init__(
@@ -166,41 +174,63 @@ class Fit:
         self.columns = [column[order] for column in columns]
         self.clusters: Any = None if clusters is None else clusters[order]
         self.design_effects: Array = np.empty(0)
-        self.use(form.terms, form.widths)
-        spans = form.tree.ends(self.leaf)[form.regressions]
-        self.exceptions, self.score, free = [], 0.0, []
-        for split, (start, cut, stop) in zip(form.regressions.tolist(), spans, strict=True):
-            rows = np.arange(start, stop)
-            said = directions(form.rules_by_split.get(split, ()), self.columns, rows)
+        self.rest: Sums | None = None
+        self.prior: Shrinkage | None = None
+        self.odds: Any = None
+        self.solution: Solution = None  # type: ignore[assignment]
+        self.spans = form.tree.ends(self.leaf)[form.regressions]
+        self.exceptions, self.score, self.converged, free = [], 0.0, False, []
+        for split, (start, cut, stop) in zip(form.regressions.tolist(), self.spans, strict=True):
+            free.append(self.weights_at(split, slice(start, stop)))
             if split in form.rules_by_split:
+                rows = np.arange(start, stop)
+                said = directions(form.rules_by_split[split], self.columns, rows)
                 agreement = np.where(rows < cut, -said, said)
                 self.exceptions.append([self.weights[rows] @ (agreement == s) for s in (-1, 1)])
-            free.append(self.weights_at(split, rows) * (said == 0))
-        self.sites = Sites.started(spans, free)
+                free[-1] = free[-1] * (said == 0)
+        single = weights.sum() <= max(SINGLE_PRECISION, LIGHT_ROWS * len(weights))
+        self.sites = Sites.started(self.spans, free, np.float32 if single else float)
         self.site_weights = self.sites.weights
         self.discount(form.design_effect, self.design_effects)
-        self.incidence: Incidence | None = None
-        if form.effects:
-            layout = form.effects, form.regressions, self.loadings
-            self.incidence = Incidence.of(*layout, self.columns, self.sites)
-        self.intercepts: Array | None = None
+
+    @cached_property
+    def regressions(self) -> Regressions:
+        """The map from coefficients to log odds. Its design is made when it is first needed."""
+        form, dtype = self.form, self.sites.sign.dtype
+        design, splits = form.terms.design(self.columns, len(self.x), dtype), form.regressions
+        if form.effects or self.weights.sum() > SINGLE_PRECISION:
+            dtype = np.dtype(float)
+        layout = self.spans[:, ::2], form.loadings[splits].tolist(), form.widths[splits].tolist()
+        found = Regressions(design, *layout, dtype)
+        if not form.effects:
+            return found
+        entries = [
+            (np.full(len(slots), value), np.arange(part.start, part.stop), slots)
+            for split, rows, part in zip(splits, found.rows, found.parts, strict=True)
+            for block, value in ((split, 1.0), (SHARED_BLOCK, form.loadings[split]))
+            for slots in form.effects.slots(block, self.columns, rows).values()
+        ]
+        values, *places = map(np.concatenate, zip(*entries, strict=True))
+        shape = len(self.sites.sign), len(form.effects.states)
+        incidence = sparse.csr_array((values, tuple(places)), shape)
+        return replace(found, incidence=incidence, own=form.effects.owners[0] != SHARED_BLOCK)
 
     @property
-    def variances(self) -> list[Array]:
-        """The prior variances that go with the sites' weights: the shared, then each split's."""
+    def variances(self) -> Array:
+        """The prior variances that go with the sites' weights, but for any random intercepts'."""
         form = self.form
-        own = np.split(form.own_variances, form.widths[form.regressions].cumsum())[:-1]
-        return [form.design_effect * block for block in (form.shared_variances, *own)]
+        return form.design_effect * np.concatenate([form.shared_variances, form.own_variances])
 
     @property
     def routes(self) -> list[tuple[Array, Array]]:
         """The rows that reach each split of the tree, and whether each goes right."""
         return self.form.tree.routes(self.leaf)
 
-    def weights_at(self, split: int, rows: Array) -> Array:
+    def weights_at(self, split: int, rows: Any) -> Array:
         """Return what some rows that reach a split count for there."""
-        factors = self.passage.factors(self.form.tree, split, rows) if self.passage else 1.0
-        return self.weights[rows] * factors
+        if self.passage is None:
+            return self.weights[rows]
+        return self.weights[rows] * self.passage.factors(self.form.tree, split, rows)
 
     def counts(self, power: int = 1) -> Array:
         """Return the sum of a power of the weights on each side of each split, ``(splits, 2)``."""
@@ -218,85 +248,75 @@ class Fit:
         self.sites.weights = self.site_weights / design_effect
         self.design_effects = by_coefficient
 
-    @property
-    def loadings(self) -> Array:
-        return self.form.loadings[self.form.regressions]
+    def extend(self, products: Sequence[tuple[int, int]], full: Array) -> None:
+        """Add products to the terms, and give the ``full`` splits a coefficient for every term.
 
-    def use(self, terms: Terms, widths: Array) -> None:
-        """Change the terms. The sites stay, so that the next run starts near its end."""
-        self.form = replace(self.form, terms=terms, widths=widths)
-        single = self.weights.sum() <= SINGLE_PRECISION and not self.form.effects
-        precision = np.float32 if single else np.float64
-        self.design = np.ascontiguousarray(terms.design(self.columns, len(self.x)), precision)
+        The sites stay, so that the next run starts near its end.
+        """
+        form, old = self.form, self.regressions
+        terms = Terms(form.terms.bases, np.vstack([form.terms.products, *products]))
+        self.form = replace(form, terms=terms, widths=np.where(full, len(terms), form.widths))
+        design = old.design
+        if products:
+            design = np.empty((len(design), len(terms)), design.dtype, order="F")
+            design[:, : len(form.terms)] = old.design
+            for term, (a, b) in enumerate(products, len(form.terms)):
+                np.multiply(design[:, a], design[:, b], out=design[:, term])
+        widths = self.form.widths[form.regressions].tolist()
+        self.regressions = replace(old, design=design, widths=widths)
 
     def start_at(self, solution: Solution) -> None:
         """Set the sites from the posterior on rows that are much like these."""
+        self.solution = solution
         self.sites.precision[:] = self.sites.shift[:] = 0
-        mean, variance = log_odds(self.design, self.sites, self.loadings, solution)
-        if self.incidence and solution.states:
-            self.intercepts, spreads, _ = solution.states
-            mean += self.incidence.matrix @ self.intercepts
-            variance += self.incidence.matrix.power(2) @ spreads
-        self.sites.refit(mean, variance, step=1.0)
+        self.odds = self.regressions.odds(solution.mean), self.regressions.variances(solution)
+        self.sites.refit(*self.odds)
 
-    def solver(self, sites: Sites, solution: Solution) -> StateSolver:
-        """Return the system for the random intercepts."""
-        assert self.incidence is not None
-        assert self.form.effects is not None
-        prior = self.form.effects.variances
-        return StateSolver(self.incidence, self.design, sites, self.loadings, solution, prior)
+    def sums(self) -> Sums:
+        """Return the sums of these rows' sites."""
+        return self.regressions.sums(self.sites.curvatures, self.sites.weights * self.sites.shift)
 
-    def _solved(self, sites: Sites, start: Array | None = None) -> Solution:
-        solution = solve(self.design, sites, self.loadings, self.variances)
-        if not self.incidence:
-            return solution
-        odds = mean_log_odds(self.design, sites, self.loadings, solution)
-        scores = sites.weights * (sites.shift - sites.precision * odds)
-        return self.solver(sites, solution).with_intercepts(scores, start)
+    def solved(self, sums: Sums) -> Solution:
+        """Return the posterior that some sums give under the form's prior."""
+        loadings, start = self.regressions.loadings, self.solution and self.solution.mean
+        return solve(sums, loadings, self.variances, self.form.effects, start)
 
-    def mean_odds_under(self, sites: Sites) -> Array:
-        """Return the mean log odds at every site, under other sites and the same prior."""
-        solution = self._solved(sites, self.intercepts)
-        odds = mean_log_odds(self.design, sites, self.loadings, solution)
-        if self.incidence and solution.states:
-            odds += self.incidence.matrix @ solution.states[0]
-        return odds
-
-    def _take(self, variances: list[Array]) -> None:
-        """Set the prior variances, which are laid out as ``Shrinkage`` has them.
+    def _take(self, variances: Array) -> None:
+        """Set the prior variances.
 
         Rows that count in full need a prior that is stronger by each coefficient's design effect.
         """
-        effects = self.form.effects and self.form.effects.with_variances(variances.pop())
-        flat = np.concatenate(variances) / (self.design_effects if self.design_effects.size else 1)
-        shared, own = np.split(flat, [len(variances[0])])
-        self.form = replace(self.form, shared_variances=shared, own_variances=own, effects=effects)
+        form, shared, size = self.form, self.regressions.shared, self.regressions.size
+        effects = form.effects and form.effects.with_variances(variances[size:])
+        flat = variances[:size] / (self.design_effects if self.design_effects.size else 1)
+        fields: Any = {"shared_variances": flat[:shared], "own_variances": flat[shared:]}
+        self.form = replace(form, **fields, effects=effects)
 
-    def _moments(self) -> list[tuple[Array, Array]]:
-        """Return the coefficients' means, and their variances under their own design effects."""
-        mean, variance = map(np.concatenate, zip(*self.solution.moments(), strict=True))
-        variance[: len(self.design_effects)] *= self.design_effects / self.form.design_effect
-        return [(mean, variance)]
+    def advance(self, step: float = 1.0) -> None:
+        """Refit the sites and any prior to the present solution."""
+        self.score = self.sites.refit(*self.odds, step)
+        if self.prior is not None:
+            variance = self.solution.spread[0].copy()
+            variance[: len(self.design_effects)] *= self.design_effects / self.form.design_effect
+            self.prior.update(self.solution.mean, variance)
 
-    def run(self, steps: int, prior: Shrinkage | None = None, tolerance: float = TOLERANCE) -> None:
-        """Refit the sites, and the prior if it is given, until the log odds stop moving."""
-        before = None
-        for step in range(steps):
-            if prior is not None:
-                self._take(prior.variances)
-            self.solution = self._solved(self.sites, self.intercepts)
-            mean, variance = log_odds(self.design, self.sites, self.loadings, self.solution)
-            if self.incidence and self.solution.states:
-                self.intercepts, _, spread = self.solution.states
-                mean, variance = mean + self.incidence.matrix @ self.intercepts, variance + spread
-            self.odds = mean, variance
-            moves = np.inf if before is None else np.sum((mean - before) ** 2 / variance)
+    def run(self, steps: int, tolerance: float = TOLERANCE) -> None:
+        """Solve and advance by turns, until the log odds stop moving."""
+        last, step = np.inf, 1.0
+        for left in reversed(range(steps)):
+            if self.prior is not None:
+                self._take(self.prior.variances)
+            self.total = self.sums() if self.rest is None else self.sums() + self.rest
+            self.solution, before = self.solved(self.total), self.odds
+            mean = self.regressions.odds(self.solution.mean)
+            self.odds = mean, self.regressions.variances(self.solution)
+            moves = np.inf if before is None else np.sum((mean - before[0]) ** 2 / self.odds[1])
             self.converged = bool(moves <= tolerance**2 * len(mean)) or not len(mean)
-            if self.converged or step == steps - 1:
+            if self.converged or not left:
                 break
-            self.score, before = self.sites.refit(mean, variance), mean
-            if prior is not None:
-                prior.update(self._moments())
+            # Moves that grow show that the sites overshoot together, so they are then damped.
+            step, last = (max(0.7 * step, 0.3) if moves > last else step), moves
+            self.advance(step)
 
     def whole_dispersion(self, dispersion: float) -> float:
         """Return the factor on the whole variance of the log odds, of which a part is widened.
@@ -306,8 +326,10 @@ class Fit:
         """
         if not self.solution.states:
             return dispersion
-        weights = self.sites.weights * self.sites.precision + 1e-30
-        spared = weights @ self.solution.states[2] / (weights @ self.odds[1])
+        weights = self.sites.curvatures.astype(float) + 1e-30
+        spared = (
+            weights @ self.regressions.state_variances(self.solution) / (weights @ self.odds[1])
+        )
         return float(dispersion - (dispersion - 1) * spared)
 
     def log_score(self) -> float:
@@ -327,68 +349,67 @@ class Fit:
         cost = np.count_nonzero(form.trend.coefficients) if form.trend else 0
         return float((total - cost * form.design_effect) / self.weights.sum())
 
-    def moderation(self, dispersion: float) -> dict[str, Array]:
-        """Return the step from the posterior mean to the coefficients that mimic the predictive.
+    def explained(self) -> float:
+        """Return the part of the regressions' log loss that the parents remove, out of sample."""
+        counts = self.counts()[self.form.regressions] + 1e-300
+        alone = (counts * np.log(counts / counts.sum(axis=1, keepdims=True))).sum()
+        return float(1 - self.score * self.form.design_effect / min(alone, -1e-300))
+
+    def moderation(self, dispersion: float) -> tuple[dict[str, Array], Array]:
+        """Return the form's ``moderation`` and its ``attenuation``.
 
         Uncertain log odds give a probability nearer a half than their mean does (MacKay, 1992).
-        The step is the weighted regression of that change on the terms.
-        """
-        mean, variance = self.odds
-        moderated = mean / np.sqrt(1 + np.pi / 8 * variance)
-        curvature = expit(moderated) * expit(-moderated)
-        sites = replace(self.sites, precision=curvature, shift=curvature * (moderated - mean))
-        step = self._solved(sites).means
-        return {name: dispersion * own for name, own in step.items()}
-
-    def attenuation(self, dispersion: float) -> Array:
-        """Return by how much uncertain log odds flatten each split's probability, on average.
+        The first is the weighted regression of that change on the terms.
 
         Where a split separates its rows, the log odds can vary by tens and the probability hardly
-        at all. A tangent at the predictive would overstate its uncertainty several times.
+        at all. A tangent at the predictive would overstate its uncertainty several times. So the
+        second says by how much uncertain log odds flatten each split's probability, on average.
         """
-        mean, variance = self.odds
+        (mean, variance), own = self.odds, self.regressions
         moderated = mean / np.sqrt(1 + np.pi / 8 * variance)
-        weights = self.sites.weights * expit(moderated) * expit(-moderated) + 1e-30
-        factors = 1 / np.sqrt(1 + np.pi / 8 * dispersion * variance)
-        found = np.ones(len(self.form.tree))
-        for split, part in zip(self.form.regressions, self.sites.parts, strict=True):
-            found[split] = np.average(factors[part], weights=weights[part])
-        return found
+        weights = self.sites.weights / (2 + 2 * np.cosh(moderated.clip(-30, 30))) + 1e-20
+        if weights @ variance > UNCERTAIN * weights.sum():
+            step = self.solved(own.sums(weights, weights * (moderated - mean))).mean
+        else:
+            changes = self.sites.curvatures * (moderated - mean)
+            step = self.solution.solved(own.scores(lambda split, rows, part: changes[part]))
+        flattened = weights / np.sqrt(1 + np.pi / 8 * dispersion * variance)
+        attenuation = np.ones(len(self.form.tree))
+        attenuation[self.form.regressions] = [
+            flattened[part].sum() / weights[part].sum() for part in own.parts
+        ]
+        return self.solution.named(dispersion * step.astype(float)), attenuation
 
     def residuals(self, splits: Array) -> list[Residuals]:
         """Return what the shared predictor leaves unexplained or, without one, some ``splits``."""
-        sites = self.sites
-        curvatures = sites.weights * sites.precision
-        gradients = sites.weights * sites.shift - curvatures * self.odds[0]
-        found = [
-            Residuals(rows, gradients[part], curvatures[part], variances)
-            for rows, part, variances in zip(
-                sites.rows, sites.parts, self.variances[1:], strict=True
-            )
+        own, solution, variances = self.regressions, self.solution, self.variances
+        gradients, curvatures = self.sites.gradients(self.odds[0]), self.sites.curvatures
+        if own.shared:
+            prior, gram = np.append(100.0, variances[: own.shared]), self.total.grams[0]
+            root = inverse_root(gram, (1 / prior).astype(gram.dtype))
+            sums = own.by_row(gradients, 1), own.by_row(curvatures, 2)
+            return [Residuals(slice(0, len(self.x)), *sums, prior, root)]
+        each = zip(own.rows, own.parts, own.places, solution.roots[1:], strict=True)
+        return [
+            Residuals(rows, gradients[part], curvatures[part], variances[place], root)
+            for split, (rows, part, place, root) in zip(self.form.regressions, each, strict=True)
+            if splits[split]
         ]
-        if not len(self.form.shared_variances):
-            return list(compress(found, splits[self.form.regressions]))
-        gradient, curvature = np.zeros((2, len(self.x)))
-        for r, loading in zip(found, self.loadings, strict=True):
-            gradient[r.rows] += loading * r.gradient
-            curvature[r.rows] += loading**2 * r.curvature
-        variances = np.append(100.0, self.form.shared_variances)
-        return [Residuals(slice(None), gradient, curvature, variances)]
 
-    def effects(self) -> tuple[Array, Array]:
+    def strengths(self) -> tuple[Array, Array]:
         """Return the root mean square of each term's part in the log odds, and of each parent's."""
-        terms, shared = self.form.terms, self.solution.shared.mean
+        own, terms, mean = self.regressions, self.form.terms, self.solution.mean
+        totals = np.zeros((len(own.widths), len(terms)))
+        totals[:, 1 : 1 + own.shared] = np.outer(own.loadings, mean[: own.shared])
+        for total, rows, place, width in zip(totals, own.rows, own.places, own.widths, strict=True):
+            total[:width] += mean[place]
+            total *= np.sqrt(self.weights[rows].sum() / self.weights.sum()) * (width > 1)
+        some = own.design[:: 1 + len(own.design) // 500]
+        some = some - some.mean(axis=0)
+        squares = (some.T @ some / len(some)) * (totals.T @ totals)
         member = np.zeros((len(terms), len(terms.bases)))
         for term, parents in enumerate(terms.parents):
-            member[term, list(parents)] = 1
-        by_term, by_parent = np.zeros(len(terms)), np.zeros(len(terms.bases))
-        for rows, own, loading in zip(
-            self.sites.rows, self.solution.own, self.loadings, strict=True
-        ):
-            if len(own.mean) > 1 and (weight := self.weights[rows].sum()):
-                total = np.pad(own.mean, (0, len(terms) - len(own.mean)))
-                total[1 : 1 + len(shared)] += loading * shared
-                some: Array = self.design[rows][:: 1 + (rows.stop - rows.start) // 500]
-                by_term += weight * total**2 * some.var(axis=0)
-                by_parent += weight * (some @ (member * total[:, None])).var(axis=0)
-        return np.sqrt(by_term / self.weights.sum()), np.sqrt(by_parent / self.weights.sum())
+            for parent in parents:
+                member[term, parent] = 1
+        by_parent = (member * (squares @ member)).sum(axis=0)
+        return np.sqrt(squares.diagonal()), np.sqrt(by_parent.clip(0))

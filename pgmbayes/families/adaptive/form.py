@@ -87,6 +87,12 @@ class StateEffects(Stored, kind="adaptive state effects"):
         splits[splits == len(self.spans) - 1] = SHARED_BLOCK
         return np.repeat(splits, sizes), np.repeat(np.array(self.parents)[parents], sizes)
 
+    @cached_property
+    def partners(self) -> Array:
+        """Each coefficient's state in the shared block of its parent, or itself without one."""
+        starts, stops = self.spans[SHARED_BLOCK, np.searchsorted(self.parents, self.owners[1])].T
+        return np.where(stops > starts, starts + self.states, np.arange(len(self.states)))
+
 
 def many_states(terms: Terms) -> dict[int, int]:
     """Return the number of states of each parent that has no term for each of them."""

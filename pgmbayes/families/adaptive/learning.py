@@ -6,6 +6,9 @@ and prior variances are then added by fitting it in stages.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -24,7 +27,7 @@ from pgmbayes.families.adaptive.clustering import (
     once_per_cluster,
     value_by_cluster,
 )
-from pgmbayes.families.adaptive.drawing import dispersion, random_subgroups
+from pgmbayes.families.adaptive.drawing import Subgroups, widen
 from pgmbayes.families.adaptive.fit import (
     BEND,
     EXPECTED,
@@ -32,7 +35,6 @@ from pgmbayes.families.adaptive.fit import (
     INTERCEPT,
     MAIN,
     TIE,
-    TOLERANCE,
     TREND,
     Fit,
     Shrinkage,
@@ -40,13 +42,15 @@ from pgmbayes.families.adaptive.fit import (
 from pgmbayes.families.adaptive.form import SPLIT_PRIOR, Form, many_states, state_effects
 from pgmbayes.families.adaptive.periods import cut_duration, hazard_loadings, hazard_tree, lasting
 from pgmbayes.families.adaptive.terms import (
-    basis_of,
+    MOST_CURVES,
     column_scores,
     expected_products,
     found_products,
     is_ordinal,
     marks_groups,
+    may_mark_groups,
     normal_scores,
+    number_basis,
     states_basis,
 )
 from pgmbayes.families.adaptive.tree import (
@@ -54,6 +58,7 @@ from pgmbayes.families.adaptive.tree import (
     Rule,
     Tree,
     clustered_tree,
+    directions,
     find_rules,
     ordered_tree,
 )
@@ -67,6 +72,19 @@ TIGHT = 0.3
 """No split has its own products if less than this part of the node's spread is unexplained."""
 
 FEWEST_FOR_TREND = 12
+
+LOOSE, EXPLAINED, FEW_FOR_SCORES = 0.7, 0.08, 100
+"""No trend is sought where a line leaves more than the first part of a number's spread, and the
+whole fit gains less than the second part of its log score, on more rows than the third."""
+
+CLEAR_LEAD = 0.5
+"""If a trend's main effects lead by this log score in each row, the form without it is given up."""
+
+ROUGH, STAGE = 0.7, 2
+"""The tolerance of a fit to which terms are still to be added, and its steps after some were."""
+
+MOST_ROWS = 20_000
+"""The most rows that measure how much of a node's spread is unexplained."""
 
 LEAST_LOADING = 0.03
 """A split inside a duration's period that has a smaller loading is a plain probability."""
@@ -111,29 +129,41 @@ def _clusters(parent_set: ParentSet, rows: Rows) -> Array | None:
 
 
 def learn(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Effort) -> Fit:
-    """Choose a node's form and fit it. ``recorded`` are the rows before any cell was filled in."""
+    """Choose a node's form and fit it. ``recorded`` are the rows before any cell was filled in.
+
+    A number is fitted as it is, and about a trend if it has one. The better form is kept.
+    """
     terms = _main_effects(parent_set, rows, recorded, effort.curves)
     if parent_set.node.censoring and parent_set.node.censoring.last is not None:
-        return _staged(_hazards(parent_set, rows, terms), 1.0, parent_set, rows, effort, [])
+        return _Stages(_hazards(parent_set, rows, terms), 1.0, parent_set, rows, effort).finished
     if (lookup := _lookup(parent_set, rows, recorded, terms)) is not None:
-        return _staged(lookup, 1.0, parent_set, rows, effort, [])
-    fit = _staged(*outline(parent_set, rows, recorded, terms), parent_set, rows, effort, [])
-    known = recorded.observed(parent_set.name)
-    if not (fit.form.cells and parent_set.parents and known.sum() >= FEWEST_FOR_TREND):
-        return fit
+        return _Stages(lookup, 1.0, parent_set, rows, effort).finished
+    form, noise = outline(parent_set, rows, recorded, terms)
+    plain, known = (
+        _Stages(form, noise, parent_set, rows, effort),
+        recorded.observed(parent_set.name),
+    )
+    if not (form.cells and parent_set.parents and known.sum() >= FEWEST_FOR_TREND):
+        return plain.finished
+    if noise > LOOSE and known.sum() > FEW_FOR_SCORES and plain.finished.explained() < EXPLAINED:
+        return plain.finished
     columns = [rows.columns[parent.name][known] for parent in parent_set.parents]
     x, weights = rows.columns[parent_set.name][known], rows.frequencies[known]
-    if fit.clusters is not None:
+    if plain.fit.clusters is not None:
         weights = weights / effect_on_mean(recorded, parent_set.name)
     if (found := find_trend(terms, columns, x, weights)) is None:
-        return fit
+        return plain.finished
     trend, carriers = found
     usable = rows_of_trend(trend, parent_set, recorded)
     if usable.sum() < FEWEST_FOR_TREND:
-        return fit
+        return plain.finished
     rows, recorded = rows.take(usable), recorded.take(usable)
     form, noise = outline(parent_set, rows, recorded, terms, trend)
-    return max(fit, _staged(form, noise, parent_set, rows, effort, carriers), key=Fit.log_score)
+    residual = _Stages(form, noise, parent_set, rows, effort, carriers)
+    if residual.log_score() > plain.log_score() + CLEAR_LEAD:
+        return residual.finished
+    best = max(plain, residual, key=lambda own: own.finished and own.log_score())
+    return best.fit
 
 
 def _lookup(parent_set: ParentSet, rows: Rows, recorded: Rows, terms: Terms) -> Form | None:
@@ -164,94 +194,120 @@ def rows_of_trend(trend: Trend, parent_set: ParentSet, recorded: Rows) -> Array:
     return recorded.complete(names)
 
 
-def _staged(
-    form: Form,
-    noise: float,
-    parent_set: ParentSet,
-    rows: Rows,
-    effort: Effort,
-    carriers: Sequence[tuple[int, ...]],
-) -> Fit:
-    """Add products to an outline, and fit its prior. ``carriers`` are the terms of its trend."""
-    fit, total = fit_on(form, parent_set, rows), rows.frequencies.sum()
-    prior = Shrinkage(steepness=max(1, np.sqrt(1 - noise**2) / noise))
-    if not len(form.regressions):
-        fit.run(1)
-        return fit
-    plain = np.where(form.terms.bends, BEND, MAIN)
-    kinds = [INTERCEPT, *np.where(form.terms.ties, TIE, plain)[1:]]
-    sizes, shared = [1.0] * len(kinds), bool(form.loadings.any())
-    reach = fit.counts().sum(axis=1)
-    full = (form.widths > 1) & ((reach >= WIDE * total) & (noise > TIGHT) | (not shared))
-    full[np.argsort(-reach, kind="stable")[MOST_STATES:]] = False
-    full &= not form.hazards  # A period has many rows, but few events to fit products to.
+class _Stages:
+    """An outline whose main effects are fitted. ``carriers`` are the terms of its trend."""
 
-    dependence = None
-    if fit.clusters is not None and rows.design and rows.design.column is not None:
-        correlation = correlation_in(rows, parent_set.name)
-        dependence = Dependence(np.full(len(form.regressions), correlation), correlation)
+    def __init__(
+        self,
+        form: Form,
+        noise: float,
+        parent_set: ParentSet,
+        rows: Rows,
+        effort: Effort,
+        carriers: Sequence[tuple[int, ...]] = (),
+    ) -> None:
+        self.fit, self.effort = fit_on(form, parent_set, rows), effort
+        self.dependence: Dependence | None = None
+        if not len(form.regressions):
+            self.fit.run(1)
+            return
+        self.fit.prior = self.prior = Shrinkage(max(1, np.sqrt(1 - noise**2) / noise))
+        plain = np.where(form.terms.bends, BEND, MAIN)
+        self.kinds = [INTERCEPT, *np.where(form.terms.ties, TIE, plain)[1:].tolist()]
+        self.sizes, reach = [1.0] * len(self.kinds), self.fit.counts().sum(axis=1)
+        wide = (reach >= WIDE * rows.frequencies.sum()) & (noise > TIGHT)
+        self.full = (form.widths > 1) & (wide | (not form.loadings.any()))
+        self.full[np.argsort(-reach, kind="stable")[MOST_STATES:]] = False
+        self.full &= not form.hazards  # A period has many rows, but few events to fit products to.
+        if self.fit.clusters is not None and rows.design and rows.design.column is not None:
+            correlation = correlation_in(rows, parent_set.name)
+            self.dependence = Dependence(np.full(len(form.regressions), correlation), correlation)
+        for (term,) in (factors for factors in carriers if len(factors) == 1):
+            self.kinds[term] = TREND
+        self.pairs = [(factors[0], factors[1]) for factors in carriers if len(factors) == 2]
+        self._extend(self.pairs, TREND, 6)
 
-    def extend(new: Sequence[tuple[int, int]], kind: int, size: Sequence[float] = ()) -> None:
-        products = np.vstack([fit.form.terms.products, np.array(new, int).reshape(-1, 2)])
-        terms = Terms(form.terms.bases, products)
-        kinds.extend([kind] * len(new))
-        sizes.extend(size or [1.0] * len(new))
-        widths = np.where(full, len(terms), form.widths)
-        fit.use(terms, widths)
-        prior.arrange(np.array(kinds), np.array(sizes), fit.form)
-        if dependence:
-            dependence.impose(fit, prior.variances)
-        fit.run(6, prior, 3 * TOLERANCE)
+    def _extend(
+        self, new: Sequence[tuple[int, int]], kind: int, steps: int, sizes: Sequence[float] = ()
+    ) -> None:
+        fit = self.fit
+        if fit.odds is not None:
+            fit.advance()
+        self.kinds += [kind] * len(new)
+        self.sizes += sizes or [1.0] * len(new)
+        fit.extend(new, self.full)
+        self.prior.arrange(np.array(self.kinds), np.array(self.sizes), fit.form)
+        if self.dependence:
+            self.dependence.impose(fit, self.prior.variances)
+        fit.run(steps, ROUGH)
 
-    for (term,) in (factors for factors in carriers if len(factors) == 1):
-        kinds[term] = TREND
-    pairs = [(factors[0], factors[1]) for factors in carriers if len(factors) == 2]
-    extend(pairs, TREND)
-    dependence = dependence and Dependence.of(fit)
-    if len(parent_set.parents) > 1:
-        strengths = fit.effects()[1] + 2 / np.sqrt(total / fit.form.design_effect)
-        new, size = expected_products(form.terms, strengths, effort.expected)
-        size = [own for pair, own in zip(new, size, strict=True) if pair not in pairs]
-        extend([pair for pair in new if pair not in pairs], EXPECTED, size)
+    def _add_products(self) -> None:
+        """Add the products of the strongest parents, and then those that tests find."""
+        fit, effort = self.fit, self.effort
+        strengths = fit.strengths()[1] + 2 / np.sqrt(fit.weights.sum() / fit.form.design_effect)
+        expected = expected_products(fit.form.terms, strengths, effort.expected)
+        sizes = {pair: own for pair, own in zip(*expected, strict=True) if pair not in self.pairs}
+        self._extend(list(sizes), EXPECTED, STAGE, list(sizes.values()))
         for _ in range(effort.rounds):
-            room = effort.found // effort.rounds
-            new = found_products(
-                fit.form.terms, fit.design, fit.residuals(full), fit.effects()[0], room
-            )
-            if new := confirmed(fit, new, full) if dependence else new:
-                extend(new, FOUND)
+            state = fit.regressions.design, fit.residuals(self.full), fit.strengths()[0]
+            new = found_products(fit.form.terms, *state, effort.found // effort.rounds)
+            if new := confirmed(fit, new, self.full) if self.dependence else new:
+                self._extend(new, FOUND, STAGE)
             if len(new) < 3:
                 break
-    if dependence:
-        Dependence.of(fit).impose(fit, prior.variances)
-    fit.run(12, prior)
-    if not fit.converged:
-        fit.run(30)
-    if dependence and form.cells:
-        fit.score = Dependence.of(fit).log_score(fit)
-    groups = random_subgroups(form.terms, fit.columns, np.random.default_rng(0))
-    state = fit.design, fit.sites, fit.loadings, fit.solution, fit.odds[0]
-    factor = dispersion(*state, groups, total / fit.form.design_effect)
-    whole = fit.whole_dispersion(factor)
-    moderation, attenuation = fit.moderation(whole), fit.attenuation(whole)
-    fit.form = replace(fit.form, dispersion=factor, moderation=moderation, attenuation=attenuation)
-    return fit
+
+    @cached_property
+    def finished(self) -> Fit:
+        """The fit with its products, its prior and its dispersion."""
+        fit = self.fit
+        if not len(fit.form.regressions):
+            return fit
+        self.dependence = self.dependence and Dependence.of(fit)
+        if len(fit.columns) > 1 and (self.full.any() or fit.regressions.shared):
+            self._add_products()
+        dependence = self.dependence and Dependence.of(fit)
+        fit.advance()
+        if dependence:
+            dependence.impose(fit, self.prior.variances)
+        fit.run(12)
+        if not fit.converged:
+            fit.prior = None
+            fit.run(30)
+            fit.prior = self.prior
+        widen(fit, Subgroups.of(fit).sums(fit), fit.weights.sum())
+        return fit
+
+    def log_score(self) -> float:
+        """Return the fit's log score so far, on clusters that are held out if it has any."""
+        if self.dependence:
+            self.fit.score = Dependence.of(self.fit).log_score(self.fit)
+        return self.fit.log_score()
+
+
+_BASES: WeakKeyDictionary[Rows, dict[tuple, Any]] = WeakKeyDictionary()
+"""What each number of some rows gives as a parent. Its children share it while the rows last."""
 
 
 def _main_effects(parent_set: ParentSet, rows: Rows, recorded: Rows, curves: int) -> Terms:
     """Return the terms that are no products. The numbers share about ``curves`` curves."""
-    each = max(2, curves // max(1, len(parent_set.continuous)))
-    scores, weights = column_scores(rows, parent_set.name), rows.frequencies
-    bases = []
+    each, weights = max(2, curves // max(1, len(parent_set.continuous))), rows.frequencies
+    known, scores = _BASES.setdefault(rows, {}), cache(lambda: column_scores(rows, parent_set.name))
+    bases, group = [], _group_parent(parent_set, rows)
     for place, parent in enumerate(parent_set.parents):
-        x = rows.columns[parent.name]
-        if isinstance(parent, Discrete) and place == _group_parent(parent_set, rows):
-            bases.append(states_basis(parent, np.bincount(x, weights, len(parent)) + 1e-9, True))
-        elif isinstance(parent, Continuous) and follows_clusters(recorded, parent.name):
-            x, counts = once_per_cluster(rows.clusters, x, weights)
-            bases.append(basis_of(parent, x, counts, each, np.empty((len(x), 0))))
-        else:
-            bases.append(basis_of(parent, x, weights, each, scores))
+        x, name = rows.columns[parent.name], parent.name
+        if isinstance(parent, Discrete):
+            counts = np.bincount(x, weights, len(parent)) + 1e-9
+            bases.append(states_basis(parent, counts, place == group))
+            continue
+        if (name,) not in known:
+            by_cluster = follows_clusters(recorded, name)
+            known[name,] = by_cluster, not by_cluster and may_mark_groups(x, weights)
+        by_cluster, groups = known[name,]
+        key = name, min(each, MOST_CURVES), groups and marks_groups(x, scores(), weights)
+        if key not in known:
+            counted = once_per_cluster(rows.clusters, x, weights) if by_cluster else (x, weights)
+            known[key] = number_basis(str(name), *counted, *key[1:])
+        bases.append(known[key])
     return Terms(tuple(bases), np.empty((0, 2), int))
 
 
@@ -265,7 +321,7 @@ def outline(
     """
     node, parents, weights = parent_set.node, parent_set.parents, rows.frequencies
     x, columns = rows.columns[node.name], [rows.columns[p.name] for p in parents]
-    known, design = recorded.observed(node.name), terms.design(columns, len(x))[:, 1:]
+    known, design = recorded.observed(node.name), terms.design(columns, len(x), np.float32)[:, 1:]
     grouping = [columns[parent] for parent in many_states(terms)]
     clusters = _clusters(parent_set, rows)
     cells: Cells | None = None
@@ -305,13 +361,15 @@ def outline(
             coarse = ends[:, 2] - ends[:, 0] > max(noise / 2, 0.06)
             widths = widths * (coarse | (reach > 0.1 * reach[0]))
     widths = widths * (counts > 0).all(axis=1) if parents else np.zeros_like(widths)
-    rules = []
     worth = weights if clusters is None else weights / effect_on_mean(recorded, node.name)
-    for split, (some, right) in enumerate(tree.routes(leaf[known])):
-        if widths[split] > 1:
-            some = np.flatnonzero(known)[some]
-            codes = [recorded.columns[parent.name][some] for parent in parents]
-            rules += find_rules(split, parents, codes, right, worth[some])
+    routes = {s: own for s, own in enumerate(tree.routes(leaf[known])) if widths[s] > 1}
+    codes = [recorded.columns[parent.name][known] for parent in parents]
+    rules = find_rules(routes, parents, codes, worth[known])
+    for split in {rule.split for rule in rules}:
+        # Where the rules decide every row, a regression would have nothing to learn from.
+        own, some = [rule for rule in rules if rule.split == split], routes[split][0]
+        if directions(own, columns, np.flatnonzero(known)[some]).all():
+            widths[split] = 1
     loadings = loadings * (widths > 0)
     form = Form(tree, cells, terms, widths, loadings, tuple(rules), np.ones(len(tree)), trend=trend)
     layout = widths > 1, bool(loadings.any()), _group_parent(parent_set, rows)
@@ -359,8 +417,8 @@ def _tree_of_states(counts: Array, design: Array, x: Array, weights: Array, orde
     # regressions find that noise again.
     if ordered or len(counts) > MOST_STATES:
         return ordered_tree(counts)
-    centres = np.zeros((len(counts), design.shape[1]))
-    np.add.at(centres, x, design * weights[:, None])
+    centres = np.transpose([np.bincount(x, weights * own, len(counts)) for own in design.T])
+    centres = centres.reshape(len(counts), -1)
     return clustered_tree(counts, centres / np.maximum(counts, 1e-9)[:, None])
 
 
@@ -375,20 +433,22 @@ def _unexplained(
     if not design.size:
         return 1.0
     which = np.unique(x, return_inverse=True)[1]
-    root = np.sqrt(weights / weights.mean())
     scores, own = normal_scores(np.bincount(which, weights))[which], np.minimum(weights, 1)
+    some = slice(None, None, 1 + len(x) // MOST_ROWS)
+    blocks, root = [design[some]], np.sqrt(weights / weights.mean())[some]
     for codes in grouping:
         others = np.bincount(codes, weights * scores)[codes] - own * scores
-        means = others / np.maximum(np.bincount(codes, weights)[codes] - own, 1)
-        design = np.column_stack([design, means])
-    scores, scaled = scores * root, design * root[:, None]
+        blocks.append(
+            (others / np.maximum(np.bincount(codes, weights)[codes] - own, 1))[some, None]
+        )
+    scores, scaled = scores[some] * root, np.hstack(blocks) * root[:, None]
     values, vectors = np.linalg.eigh(scaled.T @ scaled)
     rotated, ridges = scaled @ vectors, np.array([0.01, 1, 100])
     inverses = 1 / (values.clip(0)[:, None] + ridges)
     errors = scores[:, None] - rotated @ (inverses * (scores @ rotated)[:, None])
     errors /= np.maximum(1 - rotated**2 @ inverses, 1e-6)
     for fold in range(0 if clusters is None else FOLDS):
-        out = np.flatnonzero(np.mod(clusters, FOLDS) == fold)  # type: ignore[arg-type]
+        out = np.flatnonzero(clusters[some] % FOLDS == fold)  # type: ignore[index]
         gram = np.diag(values) - rotated[out].T @ rotated[out]
         cross = scores @ rotated - scores[out] @ rotated[out]
         fits = [np.linalg.solve(gram + ridge * np.eye(len(gram)), cross) for ridge in ridges]

@@ -5,361 +5,477 @@ covers only the first few terms. Each row at each split contributes a Gaussian s
 refitted to the moments of the exact likelihood (Minka, 2001). Unlike Laplace's method, this
 stays accurate where a split separates its rows.
 
-Random intercepts ``b`` are added at a linear cost. ``solve`` gives the other coefficients as if
-``b`` were zero: a mean, and a root ``R`` of the covariance. With ``A`` the sparse precision of
-``b`` and ``C`` the cross precision, ``b`` alone has the precision ``A - (C R)(C R)'``, and it moves
-the others by ``-R (C R)' b``. Conjugate gradients solve that system, so any number of parents may
-have blocks.
+The coefficients form one vector: the shared ones, each split's own, and any random intercepts.
+``Regressions`` does all the work on rows and gives ``Sums``, which add across chunks of a table.
+``solve`` reads only those.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
-from scipy.special import ndtr
+from scipy.linalg import get_lapack_funcs
 
+from pgmbayes.budget import runs
 from pgmbayes.data.schema import Array
-from pgmbayes.families.adaptive.form import SHARED_BLOCK, StateEffects
+from pgmbayes.families.adaptive.form import StateEffects
 from pgmbayes.families.shrinkage import solve_intercepts
 
-_WEIGHTS = np.array([0.252201578098282, 0.585225059235736, 0.162573362665982])[:, None]
-_VARIANCES = np.array([0.907930837449693, 0.577787276140136, 0.364037729479770])[:, None] ** -2
+_WEIGHTS = np.array([0.252201578098282, 0.585225059235736, 0.162573362665982], np.float32)
+_VARIANCES = np.array([[0.907930837449693], [0.577787276140136], [0.36403772947977]], "f") ** -2
 """Three probits whose mixture is within 5e-5 of the logistic (Monahan and Stefanski, 1992)."""
 
-DAMPING = 0.8
+_MILLS = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
+"""A normal tail over its density, as a polynomial (Abramowitz and Stegun, 1964, 26.2.17)."""
+
+BLOCK = 8192
+"""Rows are worked on in blocks of this many, which bounds the memory and the rounding errors."""
+
+PROBES = 48
+"""The variance of a site's log odds is measured in this many directions. With more coefficients it
+is off by up to a fifth, at random. It only moves the sites: draws have the exact covariance."""
+
+
+def slices(lengths: Iterable[int]) -> list[slice]:
+    """Return consecutive slices of some lengths."""
+    return [slice(*ends) for ends in pairwise(np.cumsum([0, *lengths]).tolist())]
 
 
 @dataclass(eq=False)
 class Sites:
-    """A site for each row at each split, per unit of the row's weight.
+    """A site for each row at each split, per unit of the row's weight, split after split.
 
-    The rows are sorted by leaf, so that ``rows[s]`` is the slice of those that reach split ``s``.
-    The arrays hold split after split, and ``parts[s]`` is that split's slice of them. ``sign`` is
-    -1 where a row goes left and 1 where it goes right.
+    ``sign`` is -1 where a row goes left and 1 where it goes right.
     """
 
-    rows: list[slice]
-    parts: list[slice]
     sign: Array
     weights: Array
     precision: Array
     shift: Array
 
     @classmethod
-    def started(cls, spans: Array, weights: Sequence[Array]) -> "Sites":
+    def started(cls, spans: Array, weights: Sequence[Array], dtype: Any = float) -> "Sites":
         """Return the sites of a Newton step from each split's overall odds.
 
         ``spans`` holds each split's first row, its first that goes right, and the end of its rows.
         """
         sides = np.diff(spans, axis=1)
-        lengths = sides.sum(axis=1)
-        right, weight = (
-            np.repeat([0, 1] * len(spans), sides.ravel()),
-            np.concatenate([[], *weights]),
+        rights = [own[left:].sum() for own, left in zip(weights, sides[:, 0], strict=True)]
+        share = (np.array(rights)[:, None] + 0.5) / np.reshape(
+            [w.sum() + 1 for w in weights], (-1, 1)
         )
-        split = np.repeat(np.arange(len(spans)), lengths)
-        share = ((np.bincount(split, weight * right) + 0.5) / (np.bincount(split, weight) + 1))[
-            split
-        ]
         precision = share * (1 - share)
-        shift = precision * np.log(share / (1 - share)) + (right - share)
-        rows = [slice(start, stop) for start, _, stop in spans.tolist()]
-        parts = [slice(*ends) for ends in pairwise([0, *lengths.cumsum().tolist()])]
-        return cls(rows, parts, 2.0 * right - 1, weight, precision, shift)
+        shift = precision * np.log(share / (1 - share)) + ([0, 1] - share)
+        by_side = np.array(np.broadcast_arrays([-1, 1], precision, shift), dtype)
+        sign, precision, shift = np.repeat(by_side.reshape(3, -1), sides.ravel(), axis=1)
+        return cls(sign, np.concatenate([[], *weights], dtype=dtype), precision, shift)
 
-    def refit(self, mean: Array, variance: Array, step: float = DAMPING) -> float:
+    @property
+    def curvatures(self) -> Array:
+        return self.weights * self.precision
+
+    def gradients(self, odds: Array) -> Array:
+        """Return the slope of each site's weighted log likelihood at some log odds."""
+        return self.weights * (self.shift - self.precision * odds)
+
+    def refit(self, odds: Array, variances: Array, step: float = 1.0) -> float:
         """Move the sites, given the log odds' posterior. Return the leave-one-out log score."""
-        own = np.minimum(self.weights, 1) * variance
-        left = np.maximum(1 - own * self.precision, 0.02)
-        mean, variance = (mean - own * self.shift) / left, variance / left
-        total = _VARIANCES + variance
-        scale = total**-0.5
-        z = np.maximum(self.sign * mean, -4.5 / scale[-1]) * scale
-        mass = (_WEIGHTS * ndtr(z)).sum(axis=0)
-        density = _WEIGHTS / np.sqrt(2 * np.pi) * scale * np.exp(-(z**2) / 2)
-        slope = density.sum(axis=0) / mass
-        curvature = slope**2 + (density * z * scale).sum(axis=0) / mass
-        curvature = curvature.clip(0, 0.25 / (1 + 0.25 * variance))
-        spare = 1 - variance * curvature
-        shift = (self.sign * np.minimum(slope, 1) + mean * curvature) / spare
-        self.precision += step * (curvature / spare - self.precision)
-        self.shift += step * (shift - self.shift)
-        return float(self.weights @ np.log(mass))
+        score = 0.0
+        for part in runs(len(odds), 1, BLOCK):
+            precision, shift, sign = self.precision[part], self.shift[part], self.sign[part]
+            own = np.minimum(self.weights[part], 1) * variances[part]
+            left = np.maximum(1 - own * precision, 0.02)
+            mean, variance = (odds[part] - own * shift) / left, variances[part] / left
+            mass, slope, curvature = _tilted(sign * mean, variance)
+            spare = 1 - variance * curvature
+            precision += step * (curvature / spare - precision)
+            shift += step * ((sign * slope + mean * curvature) / spare - shift)
+            score += float(self.weights[part] @ np.log(mass))
+        return score
+
+
+def _tilted(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """Return ``E[expit(odds)]`` for Gaussian odds, and its log's slope and curvature by the mean.
+
+    The bounds on ``z`` and the curvature keep out subnormal numbers, which are very slow.
+    """
+    scale = 1 / np.sqrt(_VARIANCES + variance)
+    z = np.maximum(mean, -4.5 / scale[-1]) * scale
+    size = np.minimum(np.abs(z), 8)
+    density, t = np.exp(-0.5 * size * size) * (2 * np.pi) ** -0.5, 1 / (1 + 0.2316419 * size)
+    tail = _MILLS[0] * t
+    for coefficient in _MILLS[1:]:
+        tail += coefficient
+        tail *= t
+    mass = _WEIGHTS @ ((z >= 0) - np.copysign(tail * density, z + 0.0))
+    density *= scale
+    slope = _WEIGHTS @ density / mass
+    curvature = slope * slope + _WEIGHTS @ (density * z * scale) / mass
+    return mass, np.minimum(slope, 1), np.minimum(np.maximum(curvature, 1e-14), 1 / (4 + variance))
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
-    """Coefficients ``mean + root @ noise - pull @ common``, with ``common`` the shared noise."""
+class Sums:
+    """The sites' precision and ``shift`` for the coefficients, in the blocks that are not zero.
 
-    mean: Array
-    root: Array
-    pull: Array
+    ``grams`` has the shared predictor's cross-products of all terms, and then each split's of its
+    own terms with all. With random intercepts, ``states`` has their sparse precision, their cross
+    precision with the other coefficients, and that of each with its state's shared intercept.
+    """
+
+    grams: list[Array]
+    shift: Array
+    states: list[Any] = field(default_factory=list)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        pairs = zip(self.grams, other.grams, strict=True)
+        states = [a + b for a, b in zip(self.states, other.states, strict=True)]
+        grams = [np.add(a, b, dtype=float) for a, b in pairs]
+        return Sums(grams, np.add(self.shift, other.shift, dtype=float), states)
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        grams = [a - b for a, b in zip(self.grams, other.grams, strict=True)]
+        states = [a - b for a, b in zip(self.states, other.states, strict=True)]
+        return Sums(grams, self.shift - other.shift, states)
+
+
+@dataclass(frozen=True, eq=False)
+class Regressions:
+    """The linear map from the coefficients to the log odds at the sites.
+
+    The ``design``'s rows are sorted by leaf, so those that reach split ``s`` are a run, from
+    ``ends[s, 0]`` to ``ends[s, 1]``. Sums have the type ``dtype``. ``incidence`` is the change of
+    each site's log odds with each random intercept, and ``own`` marks those that are not shared.
+    """
+
+    design: Array
+    ends: Array
+    loadings: list[float]
+    widths: list[int]
+    dtype: Any = float
+    incidence: Any = None
+    own: Any = None
+
+    @cached_property
+    def shared(self) -> int:
+        """The number of shared coefficients, which are those of all terms but the intercept."""
+        return self.design.shape[1] - 1 if any(self.loadings) else 0
+
+    @cached_property
+    def rows(self) -> list[slice]:
+        """The rows that reach each split."""
+        return [slice(*own) for own in self.ends.tolist()]
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Each split's sites."""
+        return slices(np.diff(self.ends).ravel())
+
+    @cached_property
+    def places(self) -> list[slice]:
+        """Each split's own coefficients."""
+        return slices([self.shared, *self.widths])[1:]
+
+    @cached_property
+    def size(self) -> int:
+        """The number of coefficients other than random intercepts."""
+        return self.shared + sum(self.widths)
+
+    @cached_property
+    def blocks(self) -> list[tuple[slice, list[tuple[int, slice, slice]]]]:
+        """Blocks of rows, each with the splits that it reaches, their rows in it, and their sites."""
+        found = []
+        for block in runs(len(self.design), 1, BLOCK):
+            pieces, first = [], block.start
+            for split, (start, stop) in enumerate(self.ends.clip(first, block.stop).tolist()):
+                if stop > start:
+                    site = self.parts[split].start + start - self.rows[split].start
+                    rows = slice(start - first, stop - first)
+                    pieces.append((split, rows, slice(site, site + stop - start)))
+            found.append((block, pieces))
+        return found
+
+    def take(self, marked: Array) -> tuple["Regressions", Array]:
+        """Return the map for some marked rows, and the places of their sites."""
+        rows = np.flatnonzero(marked)
+        sites = np.flatnonzero(np.concatenate([marked[own] for own in self.rows]))
+        incidence = None if self.incidence is None else self.incidence[sites]
+        design, ends = self.design.T.take(rows, axis=1).T, np.searchsorted(rows, self.ends)
+        return replace(self, design=design, ends=ends, incidence=incidence), sites
+
+    def by_row(self, values: Array, power: int) -> Array:
+        """Add up the sites' values in each row, times a power of their splits' loadings."""
+        found = np.zeros(len(self.design), values.dtype)
+        for rows, part, loading in zip(self.rows, self.parts, self.loadings, strict=True):
+            found[rows] += loading**power * values[part]
+        return found
+
+    def times(self, coefficients: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield runs of sites, with their log odds under each column of ``coefficients``."""
+        coefficients = coefficients.astype(self.design.dtype, copy=False)
+        for block, pieces in self.blocks:
+            design = self.design[block]
+            location: Any = self.shared and design[:, 1:] @ coefficients[: self.shared]
+            for split, rows, part in pieces:
+                own = coefficients[self.places[split]]
+                odds = design[rows, : len(own)] @ own if len(own) > 1 else own
+                yield part, (self.loadings[split] * location[rows] + odds if self.shared else odds)
+
+    def odds(self, coefficients: Array) -> Array:
+        """Return the log odds at each site."""
+        found = np.empty(self.parts[-1].stop if self.parts else 0, self.design.dtype)
+        for part, odds in self.times(coefficients):
+            found[part] = odds
+        if self.incidence is not None:
+            found += self.incidence @ coefficients[self.size :]
+        return found
+
+    def variances(self, solution: "Solution") -> Array:
+        """Return the posterior variance of the log odds at each site."""
+        found = np.empty(self.parts[-1].stop if self.parts else 0, self.design.dtype)
+        for part, odds in self.times(solution.spread[1]):
+            found[part] = _squares(odds)
+        if self.incidence is not None:
+            found += self.state_variances(solution)
+        return np.maximum(found, 1e-12)
+
+    def state_variances(self, solution: "Solution") -> Array:
+        """Return the variance of the sum of each site's random intercepts."""
+        assert solution.states is not None
+        variances, covariances = solution.states.variances, solution.states.covariances
+        together = 2 * self._site_loadings * (self.incidence @ covariances)
+        return self.incidence.power(2) @ variances + together
+
+    def scores(self, values: Callable[[int, slice, slice], Array], *shape: int) -> Array:
+        """Return the sum over the sites of each coefficient's term times a value, ``(size, k)``.
+
+        ``values`` gives those of a split, some rows and their sites. They may have a last axis.
+        """
+        states = 0 if self.incidence is None else self.incidence.shape[1]
+        found = np.zeros((self.size + states, *shape), self.dtype)
+        for block, pieces in self.blocks:
+            design = self.design[block]
+            common = np.zeros((len(design), *shape), design.dtype)
+            for split, rows, part in pieces:
+                own = values(split, slice(block.start + rows.start, block.start + rows.stop), part)
+                found[self.places[split]] += design[rows, : self.widths[split]].T @ own
+                if self.shared:
+                    common[rows] += self.loadings[split] * own
+                if states:
+                    slots, members = self._members(part)
+                    found[self.size + slots] += members @ own
+            found[: self.shared] += design[:, 1 : 1 + self.shared].T @ common
+        return found
+
+    def sums(self, curvatures: Array, shifts: Array) -> Sums:
+        """Return the sums of sites that have these weighted precisions and shifts."""
+        reach = self.design.shape[1] if self.shared else 0
+        grams = [np.zeros((own, max(own, reach)), self.dtype) for own in (reach, *self.widths)]
+        common, roots = np.sqrt(self.by_row(curvatures, 2)), np.sqrt(curvatures)
+        for block, pieces in self.blocks:
+            design = self.design[block]
+            scaled = design[:, :reach] * common[block, None]
+            grams[0] += scaled.T @ scaled
+            for split, rows, part in pieces:
+                gram = grams[1 + split]
+                if len(gram) < reach:
+                    gram += (design[rows, : len(gram)].T * curvatures[part]) @ design[rows]
+                else:
+                    scaled = design[rows, : len(gram)] * roots[part, None]
+                    gram += scaled.T @ scaled
+        shift = self.scores(lambda split, rows, part: shifts[part])
+        return Sums(grams, shift, [] if self.incidence is None else self._state_sums(curvatures))
+
+    def _state_sums(self, curvatures: Array) -> list[Any]:
+        count, size = self.incidence.shape[1], self.shared
+        shared, values, places = np.zeros((count, size)), [], [np.arange(count)] * size
+        for rows, part, loading, width in zip(
+            self.rows, self.parts, self.loadings, self.widths, strict=True
+        ):
+            slots, members = self._members(part)
+            cross = members @ (self.design[rows, : max(width, 1 + size)] * curvatures[part, None])
+            shared[slots] += loading * cross[:, 1 : 1 + size]
+            values.append(cross[:, :width].T.ravel())
+            places += [slots] * width
+        starts = np.cumsum([0, *map(len, places)])
+        arrays = np.concatenate([shared.T.ravel(), *values]), np.concatenate(places), starts
+        weighted = self.incidence.T @ sparse.diags_array(curvatures)
+        links = self.own * (weighted @ self._site_loadings)
+        return [weighted @ self.incidence, sparse.csr_array(arrays, (self.size, count)), links]
+
+    @cached_property
+    def _site_loadings(self) -> Array:
+        return np.repeat(self.loadings, np.diff(self.ends).ravel())
+
+    def _members(self, part: slice) -> tuple[Array, Any]:
+        """Return the intercepts that some sites have, and their rows of the transposed incidence."""
+        known = vars(self).setdefault("_known", {})
+        if (key := (part.start, part.stop)) not in known:
+            block = self.incidence[part]
+            slots, local = np.unique(block.indices, return_inverse=True)
+            shape = len(slots), block.shape[0]
+            known[key] = slots, sparse.csc_array((block.data, local, block.indptr), shape)
+        return known[key]
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """The random intercepts' ``precision``, and their ``cross`` precision with the other coefficients.
+
+    Their ``variances``, and the ``covariances`` of each with its state's shared intercept, are given
+    the other coefficients and the other parents.
+    """
+
+    precision: Any
+    cross: Any
+    variances: Array
+    covariances: Array
+
+    @classmethod
+    def of(cls, sums: Sums, effects: StateEffects) -> "States":
+        precision, cross, links = sums.states
+        precision = sparse.csr_array(precision + sparse.diags_array(1 / effects.variances))
+        diagonal, partners = precision.diagonal(), effects.partners
+        pull = links / diagonal
+        alone = 1 / (diagonal - np.bincount(partners, links * pull, len(links)))
+        return cls(precision, cross, alone + pull**2 * alone[partners], -pull * alone[partners])
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The joint Gaussian posterior of the shared coefficients and of each split's own.
+    """The joint Gaussian posterior of the coefficients.
 
-    With random intercepts, ``states`` holds their means, their variances, and the variance of
-    their sum at each site. The other coefficients' covariance is then that given the intercepts.
+    The splits are independent given the shared coefficients. So given any random intercepts, a draw
+    less the ``mean`` is ``shared = roots[0] @ z``, and ``own = roots[s] @ (z - cross @ shared)`` at
+    each split, for standard normal ``z``. ``centres`` are each split's mean terms, by curvature.
     """
 
-    shared: Gaussian
-    own: list[Gaussian]
-    states: tuple[Array, Array, Array] | None = None
+    mean: Array
+    roots: list[Array]
+    cross: Array
+    centres: list[Array]
+    states: States | None = None
 
-    @property
-    def means(self) -> dict[str, Array]:
-        """The means of the shared coefficients, and of the splits' own side by side."""
-        return {
-            "shared": self.shared.mean,
-            "own": np.concatenate([[], *(o.mean for o in self.own)]),
-            **({"state": self.states[0]} if self.states else {}),
-        }
+    @cached_property
+    def places(self) -> list[slice]:
+        """The shared coefficients, and each split's own."""
+        return slices(map(len, self.roots))
 
-    def moments(self) -> list[tuple[Array, Array]]:
-        """Return the means and variances of each block: shared, each split's, and the states'."""
-        found = [(self.shared.mean, _squares(self.shared.root))]
-        for own in self.own:
-            found.append((own.mean, _squares(own.root) + _squares(own.pull)))
-        return [*found, self.states[:2]] if self.states else found
+    def named(self, flat: Array) -> dict[str, Array]:
+        """Part an array whose last axis is of the coefficients into the CPD's parameters."""
+        shared, own, state = np.split(flat, [self.places[0].stop, self.places[-1].stop], axis=-1)
+        return {"shared": shared, "own": own, **({"state": state} if self.states else {})}
 
-    def deviations(self, noise: Sequence[Array]) -> dict[str, Array]:
-        """Return draws less the ``means``, given the shared noise and then each split's."""
-        common, *rest = noise
-        own = [z @ o.root.T - common @ o.pull.T for z, o in zip(rest, self.own, strict=True)]
-        return {
-            "shared": common @ self.shared.root.T,
-            "own": np.hstack([np.empty((len(common), 0)), *own]),
-        }
-
-
-def solve(design: Array, sites: Sites, loadings: Array, variances: Sequence[Array]) -> Solution:
-    """Combine the sites with independent priors: the shared variances first, then each split's.
-
-    The splits are independent given the shared coefficients, so each is eliminated by itself.
-    Sums over rows take the precision of the ``design``.
-    """
-    size, precision = len(variances[0]), design.dtype
-    shared = design[:, 1 : 1 + size]
-    # Rounding keeps out subnormal numbers, on which arithmetic is very slow.
-    both = sites.weights * np.round([sites.precision, sites.shift], 14)
-    curvatures, shifts = both.astype(precision)
-    weight, shift = np.zeros((2, len(design)), precision)
-    roots, centres, crosses = [], [], []
-    for rows, part, loading, prior in zip(
-        sites.rows, sites.parts, loadings.tolist(), variances[1:], strict=True
-    ):
-        curvature, own = curvatures[part], design[rows, : len(prior)]
-        scaled = own * np.sqrt(curvature)[:, None]
-        gram = scaled.T @ scaled
+    def coloured(self, noise: Array) -> Array:
+        """Return the deviations from the mean that standard noise gives, ``(coefficients, k)``."""
+        found, size = np.empty_like(noise), len(self.roots[0])
+        found[:size] = self.roots[0] @ noise[:size]
         if size:
-            gram = np.hstack([gram, (own.T * curvature) @ design[rows, len(prior) :]])
-            weight[rows] += loading**2 * curvature
-            shift[rows] += loading * shifts[part]
-        roots.append(_inverse_root(gram[:, : len(prior)], prior))
-        centres.append(shifts[part] @ own @ roots[-1])
-        crosses.append(loading * roots[-1].T @ gram[:, 1 : 1 + size])
-    cross, scaled = np.vstack([np.empty((0, size)), *crosses]), shared * np.sqrt(weight)[:, None]
-    root = _inverse_root(scaled.T @ scaled - cross.T @ cross, variances[0])
-    mean = root @ (root.T @ (shift @ shared - np.concatenate([[], *centres]) @ cross))
-    own_parts = [
-        Gaussian(r @ (centre - c @ mean), r, r @ (c @ root))
-        for r, centre, c in zip(roots, centres, crosses, strict=True)
-    ]
-    return Solution(Gaussian(mean, root, np.empty((size, 0))), own_parts)
+            noise = np.concatenate([noise[:size], noise[size:] - self.cross @ found[:size]])
+        for root, place in zip(self.roots[1:], self.places[1:], strict=True):
+            found[place] = np.dot(root, noise[place])
+        return found
+
+    def whitened(self, scores: Array) -> Array:
+        """Apply the transpose of ``coloured``, so that the two together are the covariance."""
+        scores, size = scores.astype(self.cross.dtype, copy=False), len(self.roots[0])
+        found = np.empty_like(scores[: self.places[-1].stop])
+        for root, place in zip(self.roots[1:], self.places[1:], strict=True):
+            found[place] = np.dot(root.T, scores[place])
+        found[:size] = self.roots[0].T @ (scores[:size] - self.cross.T @ found[size:])
+        return found
+
+    def given_states(self, scores: Array) -> Array:
+        """Multiply by the covariance that the coefficients have given any random intercepts."""
+        return self.coloured(self.whitened(scores))
+
+    def solved(self, scores: Array, tolerance: float = 1e-5, start: Array | None = None) -> Array:
+        """Multiply by the covariance of all the coefficients. ``start`` is a guess of the result.
+
+        With ``A`` the intercepts' precision, ``C`` their cross precision and ``V`` the covariance
+        given them, they alone have the precision ``A - C' V C``. Conjugate gradients solve that
+        system at a linear cost, so any number of parents may have intercepts.
+        """
+        if self.states is None:
+            return self.given_states(scores)
+        cross, back, size = self.states.cross, self.states.cross.T, self.places[-1].stop
+        right = (scores[size:] - back @ self.given_states(scores)).reshape(len(scores) - size, -1)
+        guess = None if start is None else start[-len(right) :]
+        states = solve_intercepts(
+            self.states.precision,
+            right,
+            tolerance,
+            guess,
+            lambda b: back @ self.given_states(cross @ b),
+        ).reshape(scores[size:].shape)
+        return np.concatenate([self.given_states(scores[:size] - cross @ states), states])
+
+    @cached_property
+    def spread(self) -> tuple[Array, Array]:
+        """Each coefficient's variance, and ``PROBES`` deviations whose squares add up to about it.
+
+        Each coordinate of the noise is added to one probe, with a random sign.
+        """
+        size = len(self.roots[0])
+        noise = _probes(size + max(map(len, self.roots[1:]), default=0), PROBES)
+        shared = self.roots[0] @ noise[:size]
+        variances, probes, pulls = [_squares(self.roots[0])], [shared], self.cross @ shared
+        for root, place in zip(self.roots[1:], self.places[1:], strict=True):
+            through = np.dot(root, pulls[place.start - size : place.stop - size])
+            variances.append(_squares(root) + _squares(through))
+            probes.append(np.dot(root, noise[size : size + len(root)]) - through)
+        variances += [self.states.variances] if self.states else []
+        return np.concatenate(variances, dtype=float), np.concatenate(probes)
 
 
-def mean_log_odds(design: Array, sites: Sites, loadings: Array, solution: Solution) -> Array:
-    """Return the posterior mean of the log odds at each site, without any random intercepts."""
-    shared, mean = solution.shared.mean.astype(design.dtype), np.empty(len(sites.sign))
-    location = design[:, 1 : 1 + len(shared)] @ shared
-    for rows, part, loading, own in zip(
-        sites.rows, sites.parts, loadings.tolist(), solution.own, strict=True
-    ):
-        terms = design[rows, : len(own.mean)]
-        mean[part] = terms @ own.mean.astype(design.dtype) + loading * location[rows]
-    return mean
+@cache
+def _probes(size: int, count: int) -> Array:
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (size, 1))
+    return signs * (np.arange(size)[:, None] % count == np.arange(min(size, count)))
 
 
-def log_odds(
-    design: Array, sites: Sites, loadings: Array, solution: Solution
-) -> tuple[Array, Array]:
-    """Return the posterior mean and variance of the log odds at each site."""
-    common, variance = solution.shared, np.empty(len(sites.sign))
-    shared, precision = design[:, 1 : 1 + len(common.mean)], design.dtype
-    spread = shared @ common.root.astype(precision)
-    for rows, part, loading, own in zip(
-        sites.rows, sites.parts, loadings.tolist(), solution.own, strict=True
-    ):
-        terms, pull = design[rows, : len(own.mean)], own.pull.astype(precision)
-        through = loading * spread[rows]
-        through -= terms @ pull if len(pull) > 1 else pull
-        variance[part] = _squares(terms @ own.root.astype(precision)) + _squares(through)
-    return mean_log_odds(design, sites, loadings, solution), np.maximum(variance, 1e-12)
+def solve(
+    sums: Sums,
+    loadings: Sequence[float],
+    variances: Array,
+    effects: StateEffects | None = None,
+    start: Array | None = None,
+) -> Solution:
+    """Combine the sums with independent priors. Each split is eliminated by itself."""
+    common, *grams = sums.grams
+    common = common[1:, 1:]
+    size, places = len(common), slices(map(len, (common, *grams)))
+    precisions = (1 / variances).astype(common.dtype)
+    roots, cross = [], np.empty((len(variances), size), common.dtype)
+    for gram, loading, place in zip(grams, loadings, places[1:], strict=True):
+        roots.append(inverse_root(gram[:, : len(gram)], precisions[place]))
+        if size:
+            np.dot(loading * roots[-1].T, gram[:, 1:], out=cross[place])
+    cross = cross[size:]
+    roots.insert(0, inverse_root(common - cross.T @ cross, precisions[:size]))
+    centres = [gram[0] / max(gram[0, 0], 1e-12) for gram in grams]
+    found = Solution(sums.shift, roots, cross, centres, effects and States.of(sums, effects))
+    return replace(found, mean=found.solved(sums.shift, start=start).astype(float))
 
 
 def _squares(matrix: Array) -> Array:
     return np.einsum("ij,ij->i", matrix, matrix)
 
 
-def _inverse_root(gram: Array, variances: Array) -> Array:
+def inverse_root(gram: Array, precisions: Array) -> Array:
     """Return a ``root`` for which ``root @ root.T`` inverts ``gram`` plus the prior's precision."""
     if len(gram) < 2:
-        return (gram + 1 / variances) ** -0.5
-    factor, failed = lapack.dpotrf(gram + np.diag(1 / variances), clean=True)
+        return (np.abs(gram) + precisions) ** -0.5
+    factored, inverted = get_lapack_funcs(("potrf", "trtri"), dtype=gram.dtype)
+    total = np.array(gram, order="C")
+    total.ravel()[:: len(gram) + 1] += precisions
+    factor, failed = factored(total.T, lower=True, overwrite_a=True)
     if failed:  # Rounding has made the Gram matrix indefinite by more than the prior makes up.
-        sds = np.sqrt(variances)
+        sds = precisions**-0.5
         values, vectors = np.linalg.eigh(gram * sds * sds[:, None])
         return sds[:, None] * vectors / np.sqrt(1 + np.abs(values))
-    return lapack.dtrtri(factor)[0]
-
-
-@dataclass(frozen=True, eq=False)
-class Incidence:
-    """Which intercepts each site has.
-
-    ``own`` and ``shared`` have a row per parent. Where a site has no block, they name a spare
-    slot after the last. ``loadings`` multiply the shared intercepts.
-    """
-
-    own: Array
-    shared: Array
-    loadings: Array
-    parts: list[slice]
-    size: int
-
-    @classmethod
-    def of(
-        cls,
-        effects: StateEffects,
-        splits: Array,
-        loadings: Array,
-        columns: Sequence[Array],
-        sites: Sites,
-    ) -> "Incidence":
-        size = len(effects.states)
-        own, shared = np.full((2, len(effects.parents), len(sites.sign)), size)
-        for split, rows, part in zip(splits.tolist(), sites.rows, sites.parts, strict=True):
-            for found, block in (own, split), (shared, SHARED_BLOCK):
-                for parent, slots in effects.slots(block, columns, rows).items():
-                    found[effects.parents.index(parent), part] = slots
-        lengths = [part.stop - part.start for part in sites.parts]
-        return cls(own, shared, np.repeat(loadings, lengths), sites.parts, size)
-
-    @cached_property
-    def matrix(self) -> sparse.csr_array:
-        """The change of each site's log odds with each intercept, ``(sites, intercepts)``."""
-        slots = np.vstack([self.own, self.shared]).T
-        values = np.ones(slots.shape)
-        values[:, len(self.own) :] = self.loadings[:, None]
-        starts = np.arange(len(slots) + 1) * slots.shape[1]
-        shape = len(slots), self.size + 1
-        return sparse.csr_array((values.ravel(), slots.ravel(), starts), shape)[:, :-1]
-
-    @cached_property
-    def by_split(self) -> list[tuple[Array, sparse.csr_array]]:
-        """For each split, the intercepts that its sites have, and their rows of the transpose."""
-        found = []
-        for part in self.parts:
-            block = self.matrix[part]
-            slots, local = np.unique(block.indices, return_inverse=True)
-            shape = len(slots), block.shape[0]
-            found.append(
-                (slots, sparse.csc_array((block.data, local, block.indptr), shape).tocsr())
-            )
-        return found
-
-    def variances(self, curvatures: Array, prior: Array) -> tuple[Array, Array]:
-        """Return the variance of each intercept, and that of their sum at each site.
-
-        Both are given the other coefficients and the other parents. Only the intercepts of one
-        state then depend on each other, through its shared one.
-        """
-        by_slot, by_site, length = np.zeros(self.size + 1), 0.0, self.size + 1
-        precisions = np.append(1 / prior, np.inf)
-        for own, shared in zip(self.own, self.shared, strict=True):
-            alone = 1 / (precisions + np.bincount(own, curvatures, length))
-            pooling = (alone * precisions.clip(max=1e300))[own] + (own == self.size)
-            common = 1 / (
-                precisions + np.bincount(shared, self.loadings**2 * curvatures * pooling, length)
-            )
-            through = self.loadings**2 * common[shared]
-            by_slot[own] = alone[own] + (1 - pooling) ** 2 * through
-            by_slot[shared] = common[shared]
-            by_site = by_site + alone[own] + pooling**2 * through
-        return np.where(by_slot[:-1] > 0, by_slot[:-1], prior), np.asarray(by_site)
-
-
-class StateSolver:
-    """The system for the intercepts, given a ``solution`` of the other coefficients."""
-
-    def __init__(
-        self,
-        incidence: Incidence,
-        design: Array,
-        sites: Sites,
-        loadings: Array,
-        solution: Solution,
-        prior: Array,
-    ) -> None:
-        self.solution, self.incidence, self.prior = solution, incidence, prior
-        self.curvatures, matrix = sites.weights * sites.precision, incidence.matrix
-        weighted = matrix.T @ sparse.diags_array(self.curvatures)
-        self.precision = sparse.csr_array(weighted @ matrix + sparse.diags_array(1 / prior))
-        size = len(solution.shared.mean)
-        shared, pulled = np.zeros((2, incidence.size, size))
-        values, places = [], []
-        for rows, part, loading, own, (slots, sums) in zip(
-            sites.rows, sites.parts, loadings, solution.own, incidence.by_split, strict=True
-        ):
-            width = len(own.mean)
-            cross = sums @ (design[rows, : max(width, 1 + size)] * self.curvatures[part, None])
-            shared[slots] += loading * cross[:, 1 : 1 + size]
-            pulled[slots] += cross[:, :width] @ own.pull
-            values.append((cross[:, :width] @ own.root).T.ravel())
-            places += [slots] * width
-        self.common = shared @ solution.shared.root - pulled
-        arrays = np.concatenate(values), np.concatenate(places), np.cumsum([0, *map(len, places)])
-        self.own = sparse.csr_array(arrays, (len(places), incidence.size))
-
-    def with_intercepts(self, scores: Array, start: Array | None = None) -> Solution:
-        """Return the solution with the intercepts, given the sites' scores where they are zero."""
-        right = (self.incidence.matrix.T @ scores)[:, None]
-        found = self._solved(right, 1e-6, start)
-        moved, solution = self._moves(found), self.solution
-        ends = np.cumsum([len(own.mean) for own in solution.own])[:-1]
-        steps = zip(solution.own, np.split(moved["own"][0], ends), strict=True)
-        return Solution(
-            replace(solution.shared, mean=solution.shared.mean + moved["shared"][0]),
-            [replace(own, mean=own.mean + step) for own, step in steps],
-            (found[:, 0], *self.incidence.variances(self.curvatures, self.prior)),
-        )
-
-    def deviations(self, noise: Sequence[Array], scores: Array) -> dict[str, Array]:
-        """Return draws of the intercepts less their mean, and what they add to the others' draws.
-
-        ``noise`` is that of ``Solution.deviations``, and ``scores`` are the intercepts' part of
-        the same random score of the rows and the prior, ``(draws, intercepts)``.
-        """
-        right = scores.T - self.common @ noise[0].T - self.own.T @ np.hstack(noise[1:]).T
-        # The slowest direction, such as that of the overall mean, is one among all the intercepts.
-        found = self._solved(right, 0.02 / np.sqrt(len(right)))
-        return {**self._moves(found), "state": found.T}
-
-    def _moves(self, intercepts: Array) -> dict[str, Array]:
-        ends = np.cumsum([len(own.mean) for own in self.solution.own])[:-1]
-        own = np.split(-(self.own @ intercepts).T, ends, axis=1)
-        return self.solution.deviations([-intercepts.T @ self.common, *own])
-
-    def _solved(self, right: Array, tolerance: float, start: Array | None = None) -> Array:
-        back = self.own.T
-
-        def explained(b: Array) -> Array:
-            return self.common @ (self.common.T @ b) + back @ (self.own @ b)
-
-        return solve_intercepts(self.precision, right, tolerance, start, explained)
+    return inverted(factor, lower=True, overwrite_c=True)[0].T

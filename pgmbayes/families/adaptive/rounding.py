@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from pgmbayes.budget import require_memory
+from pgmbayes.budget import MAX_CELLS, require_memory
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rounding import FEWEST_ROWS
 from pgmbayes.data.rows import Rows
@@ -84,7 +84,9 @@ class Steps(Stored, kind="steps"):
         are still in whole steps keeps them.
         """
         draws = SCALES[scale][0](draws)
-        mean, variance = draws.mean(axis=0), draws.var(axis=0)
+        mean = draws.mean(axis=0)
+        exact = draws - mean
+        variance = np.einsum("ij,ij->j", exact, exact) / len(draws)
         sds = np.sqrt(variance / (1 + precision * variance))
         step, kept = finer * STEP * min(1, len(mean) / MANY) * sds, np.zeros(len(mean), bool)
         if again:
@@ -92,18 +94,25 @@ class Steps(Stored, kind="steps"):
             gap = gaps.min(axis=0, where=gaps > 1e-3 * step, initial=1e9)
             counts = (draws - draws[0]) / gap
             kept = np.abs(counts - np.rint(counts)).max(axis=0) * gap < 1e-3 * np.minimum(step, gap)
-            step = np.where(kept, gap, step)
+            step, exact = np.where(kept, gap, step), np.where(kept, draws - draws[0], exact)
         step = np.maximum(step, 1e-12).astype(np.float32)
-        exact, centres, total = (draws - np.where(kept, draws[0], mean)) / step, [], 0.0
-        for run, first, second in runs(len(draws), imputations):
-            paired = exact[first] + exact[second]
-            centre = paired.mean(axis=0) / 2 if len(paired) else exact[run.start].copy()
-            exact[run] = np.rint(exact[run] - np.where(kept, np.rint(centre), centre))
-            centres.append(np.rint(centre))
-            total = total + (exact[run] + centres[-1]).sum(axis=0)
-            exact[second] += exact[first]
-        whole = np.vstack([exact, *centres]).astype(np.int64)
-        codes = (whole << 1) ^ (whole >> 63)
+        exact /= step
+        largest = 8 * max(exact.max(), -exact.min()) + 8
+        whole = np.empty((len(draws) + imputations, len(mean)), _whole_type(largest))
+        total = np.zeros(len(mean))
+        for centre, (run, first, second) in zip(
+            whole[len(draws) :], runs(len(draws), imputations), strict=True
+        ):
+            paired = exact[first], exact[second]
+            middle = (
+                sum(own.mean(axis=0) for own in paired) / 2 if len(paired[0]) else exact[run][0]
+            )
+            centre[:] = np.rint(middle)
+            exact[run] -= np.where(kept, centre, middle)
+            np.rint(exact[run], out=whole[run], casting="unsafe")
+            total += whole[run].sum(axis=0) + float(run.stop - run.start) * centre
+            whole[second] += whole[first]
+        codes = (whole << 1) ^ (whole >> 8 * whole.itemsize - 1)
         places = range(0, max(1, int(codes.max()).bit_length()), 8)
         digits = np.array([(codes >> place).astype(np.uint8) for place in places])
         origin = (mean - step * total / len(draws)).astype(np.float32)
@@ -120,21 +129,31 @@ class Steps(Stored, kind="steps"):
 
     def draws(self) -> Array:
         """Return the rounded draws, (draws, parameters)."""
-        require_memory(32 * self.digits[0].size, "Unpacking a column's draws", "Take fewer draws.")
-        codes: Any = sum(own.astype(np.int64) << 8 * k for k, own in enumerate(self.digits))
-        whole, (own, first, centre) = (codes >> 1) ^ -(codes & 1), self.sources
-        whole = whole[own] - whole[first] * (own != first)[:, None] + whole[centre]
-        return SCALES[self.scale][1](self.origin + whole * self.step.astype(float))
+        if (needed := 16 * self.digits[0].size) > MAX_CELLS:
+            require_memory(needed, "Unpacking a column's draws", "Take fewer draws.")
+        dtype = _whole_type(2.0 ** (8 * len(self.digits) + 1))
+        codes: Any = sum(own.astype(dtype) << 8 * k for k, own in enumerate(self.digits))
+        whole, size = (codes >> 1) ^ -(codes & 1), len(codes) - self.imputations
+        for centre, (run, first, second) in zip(
+            whole[size:], runs(size, self.imputations), strict=True
+        ):
+            whole[second] -= whole[first]
+            whole[run] += centre
+        found = whole[:size] * self.step.astype(float)
+        found += self.origin
+        return SCALES[self.scale][1](found)
+
+
+def _whole_type(largest: float) -> type:
+    """Return the narrowest of three types of integer that holds numbers up to a size."""
+    return np.int16 if largest < 2**15 else np.int32 if largest < 2**31 else np.int64
 
 
 @dataclass(frozen=True, eq=False)
 class RoundedDraws(Stored, Mapping[str, Array], kind="rounded-draws"):
-    """The draws of a node's parameters, which are saved as their ``steps``."""
+    """The draws of a node's parameters, which are unpacked from their ``steps`` on first use."""
 
     steps: Mapping[str, Steps]
-
-    def __post_init__(self) -> None:
-        vars(self)["_arrays"] = {key: own.draws() for key, own in self.steps.items()}
 
     def changed_to(self, values: Values, size: float, finer: float) -> Self:
         """Return other draws of a node with ``size`` rows. Their steps come from them alone."""
@@ -145,7 +164,9 @@ class RoundedDraws(Stored, Mapping[str, Array], kind="rounded-draws"):
         return replace(self, steps=steps)
 
     def __getitem__(self, key: str) -> Array:
-        return vars(self)["_arrays"][key]
+        if key not in (unpacked := vars(self).setdefault("_unpacked", {})):
+            unpacked[key] = self.steps[key].draws()
+        return unpacked[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.steps)

@@ -4,23 +4,27 @@ A number's values may stand for groups, as a state's tuition fee stands for the 
 then jump from one value to the next, which no curve can follow, so each common value gets a term.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from scipy.special import ndtri
 
+from pgmbayes.budget import runs
 from pgmbayes.data.censoring import log_rank_scores
 from pgmbayes.data.rounding import FEWEST_ROWS, are_common, copies, distinct_numbers, round_between
 from pgmbayes.data.rows import Rows
-from pgmbayes.data.schema import Array, Discrete, Label, Variable
+from pgmbayes.data.schema import Array, Discrete, Label
+from pgmbayes.families.adaptive.propagation import BLOCK
 from pgmbayes.families.adaptive.tree import MOST_STATES
 from pgmbayes.families.shrinkage import log_bayes_factor
 from pgmbayes.families.terms import MOST_INDICATORS, Basis, Terms, has_order
 
 SPREAD = 0.6
 """The standard deviation of a linear term, which makes its slope comparable to a state's effect."""
+
+MOST_CURVES = 12
 
 COMMON = 0.02
 """Beside a random intercept, a state with this share of the rows also has a term, for products."""
@@ -37,8 +41,8 @@ JUMPS = 2.0
 MOST_DIRECTIONS = 8
 """The number of a discrete column's commonest states that get a contrast."""
 
-SHORTLIST = 150
-"""The number of candidate products that are tested exactly, after a rough test of all."""
+SHORTLIST = 4
+"""After a rough test of all products, this many for each that may be added are tested exactly."""
 
 THRESHOLD = 0.6
 """A product's log Bayes factor must pass this times the log of the number of candidates."""
@@ -50,16 +54,6 @@ MOST_FACTORS = 250
 def is_ordinal(variable: Discrete) -> bool:
     """Say whether a variable has three or more states whose order means something."""
     return has_order(variable) and 2 < len(variable) <= MOST_STATES
-
-
-def basis_of(variable: Variable, x: Array, weights: Array, curves: int, node: Array) -> Basis:
-    """Return a parent's columns, given its training values. A number gets at most ``curves``.
-
-    ``node`` holds functions of the child in each row, which show whether it jumps with a number.
-    """
-    if isinstance(variable, Discrete):
-        return states_basis(variable, np.bincount(x, weights, len(variable)) + 1e-9)
-    return _number_basis(str(variable.name), x, weights, curves, marks_groups(x, node, weights))
 
 
 def states_basis(variable: Discrete, counts: Array, clusters: bool = False) -> Basis:
@@ -81,8 +75,11 @@ def states_basis(variable: Discrete, counts: Array, clusters: bool = False) -> B
     return Basis(np.column_stack([line, table]), None, (str(variable.name), *names), 1)
 
 
-def _number_basis(name: str, x: Array, weights: Array, curves: int, groups: bool) -> Basis:
-    """Return a line on the scale that suits the number, cosines of its rank, and its ties."""
+def number_basis(name: str, x: Array, weights: Array, curves: int, groups: bool) -> Basis:
+    """Return a line on the scale that suits the number, cosines of its rank, and its ties.
+
+    It has at most ``curves`` cosines. With ``groups``, each common value counts as a tie.
+    """
     values, which = distinct_numbers(x)
     if len(values) < 2:
         return Basis(np.zeros((2, 1)), np.array([-1.0, 1.0]), (name,), 1)
@@ -119,9 +116,7 @@ def _number_basis(name: str, x: Array, weights: Array, curves: int, groups: bool
     fits[0] += 0.02
     line = standard(scales[int(fits.argmax())])
 
-    count = min(
-        min(variety, len(values)) - 2, curves, int(np.clip(1.5 * counts.sum() ** 0.2, 3, 12))
-    )
+    count = min(variety - 2, len(values) - 2, curves, max(3, int(1.5 * counts.sum() ** 0.2)))
     # Ties would take up most of the ranks, and leave the other values one bend between them.
     spread = shares - (lumps - max(0.05, 1 / variety)).clip(0)
     place = (spread.cumsum() - spread / 2) / spread.sum()
@@ -176,17 +171,22 @@ def _common_values(which: Array, weights: Array) -> Array:
     return np.sort(largest[are_common(counts, rows)[largest]])
 
 
+def may_mark_groups(x: Array, weights: Array) -> bool:
+    """Say whether a number has enough common values, with enough of the rows, to mark groups."""
+    which = np.unique(x, return_inverse=True)[1]
+    common, counts = _common_values(which, weights), np.bincount(which, weights)
+    return len(common) > CURVES + 1 and counts[common].sum() >= LEAST_SHARE * counts.sum()
+
+
 def marks_groups(x: Array, outcomes: Array, weights: Array) -> bool:
     """Say whether the mean of any outcome jumps between a number's common values.
 
     ``outcomes`` has the shape ``(rows, k)``. The test is that of lack of fit, against a curve.
     """
-    if not len(x) or not outcomes.size:
+    if not (outcomes.size and may_mark_groups(x, weights)):
         return False
     which = np.unique(x, return_inverse=True)[1]
     common, counts = _common_values(which, weights), np.bincount(which, weights)
-    if len(common) <= CURVES + 1 or counts[common].sum() < LEAST_SHARE * counts.sum():
-        return False
     centred = outcomes - np.average(outcomes, 0, weights)
     spread = np.maximum(np.average(centred**2, 0, weights), 1e-12)
     sums = np.array([np.bincount(which, weights * own)[common] for own in centred.T]).T
@@ -236,12 +236,21 @@ def column_scores(rows: Rows, name: Label) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """One regression's rows, the gradient and curvature of their likelihood, and its prior."""
+    """One regression's rows, the gradient and curvature of their likelihood, and its prior.
+
+    ``root @ root.T`` is the posterior covariance of its coefficients.
+    """
 
     rows: slice
     gradient: Array
     curvature: Array
     variances: Array
+    root: Array
+
+    def blocks(self, design: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield the terms of some of the rows at a time, with their gradients and curvatures."""
+        for some in runs(len(self.gradient), 1, BLOCK):
+            yield design[self.rows][some], self.gradient[some, None], self.curvature[some, None]
 
 
 def expected_products(
@@ -254,16 +263,15 @@ def expected_products(
     plain: list[list[int]] = [[] for _ in terms.bases]
     for term in np.flatnonzero(~terms.bends)[1:].tolist():
         plain[terms.parents[term][0]].append(term)
-    strongest = np.argsort(-strengths, kind="stable")[:30].tolist()
-    pairs = sorted(combinations(strongest, 2), key=lambda pair: -strengths[list(pair)].prod())
+    strongest, size = np.argsort(-strengths, kind="stable")[:30].tolist(), strengths.tolist()
+    pairs = sorted(combinations(strongest, 2), key=lambda pair: -size[pair[0]] * size[pair[1]])
     products: list[tuple[int, int]] = []
     sizes: list[float] = []
     for a, b in pairs:
-        block = [(min(i, j), max(i, j)) for i in plain[a] for j in plain[b]]
-        if len(block) <= min(room - len(products), room // 2):
-            products += block
-            sizes += [np.sqrt(strengths[a] * strengths[b])] * len(block)
-    return products, [size / np.mean(sizes) for size in sizes]
+        if len(plain[a]) * len(plain[b]) <= min(room - len(products), room // 2):
+            products += [(min(i, j), max(i, j)) for i in plain[a] for j in plain[b]]
+            sizes += [(size[a] * size[b]) ** 0.5] * (len(products) - len(sizes))
+    return products, np.divide(sizes, np.mean(sizes or 1)).tolist()
 
 
 def found_products(
@@ -273,24 +281,27 @@ def found_products(
 
     A product may have up to four parents. ``effects`` ranks the present terms as factors.
     """
+    if not residuals:
+        return []
     order = np.array([len(parents) for parents in terms.parents])
     by_effect = np.argsort(-effects, kind="stable")
     right = by_effect[order[by_effect] == 1][:MOST_FACTORS]
     left = np.append(right, by_effect[np.isin(order[by_effect], (2, 3))][:60])
     rough = np.zeros((len(left), len(right)))
-    single = design[:, left].astype(np.float32)
     for r in residuals:
-        a = single[r.rows]
-        b = a[:, : len(right)]
-        score = a.T @ (b * r.gradient[:, None].astype(np.float32))
-        information = (a * a).T @ (b * b * r.curvature[:, None].astype(np.float32))
+        score, information = np.zeros((2, *rough.shape), design.dtype)
+        for some, gradient, curvature in r.blocks(design):
+            a = some.T[left]
+            score += a @ (a[: len(right)].T * gradient)
+            a *= a
+            information += a @ (a[: len(right)].T * curvature)
         rough += _evidence(score, information, _variance(r), len(residuals))
-    candidates = _shortlist(terms, left, right, rough)
+    candidates = _shortlist(terms, left, right, rough, SHORTLIST * room)
     if not candidates:
         return []
     threshold = np.log(rough.size) * THRESHOLD
-    columns = np.prod(design[:, np.array(candidates)], axis=2)
-    return [candidates[i] for i in _forward(design, columns, residuals, threshold, room)]
+    chosen = _forward(design, np.array(candidates), residuals, threshold, room)
+    return [candidates[i] for i in chosen]
 
 
 def _variance(residuals: Residuals) -> float:
@@ -304,29 +315,38 @@ def _evidence(score: Array, information: Array, variance: float, regressions: in
     return factor if regressions == 1 else np.logaddexp(factor, 0) - np.log(2)
 
 
-def _shortlist(terms: Terms, left: Array, right: Array, rough: Array) -> list[tuple[int, int]]:
+def _shortlist(
+    terms: Terms, left: Array, right: Array, rough: Array, most: int
+) -> list[tuple[int, int]]:
+    """Return the new products that have the greatest ``rough`` evidence."""
     factors = list(map(frozenset, terms.factors))
-    seen, found = set(factors), []
-    for at in np.argsort(-rough, axis=None)[: 6 * SHORTLIST].tolist():
-        a, b = int(left[at // len(right)]), int(right[at % len(right)])
-        if terms.parents[b][0] not in terms.parents[a] and factors[a] | factors[b] not in seen:
+    seen, found = set(factors), list[tuple[int, int]]()
+    best = np.argpartition(-rough, min(6 * most, rough.size - 1), axis=None)[: 6 * most]
+    rows, columns = np.unravel_index(best[np.argsort(-rough.flat[best])], rough.shape)
+    for a, b in zip(left[rows].tolist(), right[columns].tolist(), strict=True):
+        new = len(found) < most and terms.parents[b][0] not in terms.parents[a]
+        if new and factors[a] | factors[b] not in seen:
             seen.add(factors[a] | factors[b])
             found.append((a, b))
-    return found[:SHORTLIST]
+    return found
 
 
 def _forward(
-    design: Array, columns: Array, residuals: Sequence[Residuals], threshold: float, room: int
+    design: Array, pairs: Array, residuals: Sequence[Residuals], threshold: float, room: int
 ) -> list[int]:
-    """Choose columns one at a time, each tested given the design and those chosen before it."""
+    """Choose products one at a time, each tested given the design and those chosen before it."""
     scores, informations = [], []
     for r in residuals:
-        root = np.sqrt(r.curvature)[:, None].astype(design.dtype)
-        old, new = design[r.rows, : len(r.variances)] * root, columns[r.rows] * root
-        cross = old.T @ new
-        explained = cross.T @ np.linalg.solve(old.T @ old + np.diag(1 / r.variances), cross)
-        scores.append(r.gradient @ columns[r.rows])
-        informations.append(new.T @ new - explained)
+        score, cross, gram = (np.zeros((k, len(pairs))) for k in (1, len(r.root), len(pairs)))
+        for some, gradient, curvature in r.blocks(design):
+            new = (some.T[pairs[:, 0]] * some.T[pairs[:, 1]]).T
+            weighted = new * curvature
+            score += gradient.T @ new
+            cross += some[:, : len(r.root)].T @ weighted
+            gram += new.T @ weighted
+        cross = r.root.T @ cross
+        scores.append(score[0])
+        informations.append(gram - cross.T @ cross)
     score, information = np.array(scores), np.array(informations)
     variance = np.array([_variance(r) for r in residuals])[:, None]
     chosen: list[int] = []

@@ -3,7 +3,7 @@
 A split may have rules: states of the parents in which it has always gone the same way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -140,63 +140,81 @@ def directions(rules: Sequence[Rule], columns: Sequence[Array], rows: Array) -> 
 
 
 def find_rules(
-    split: int, parents: Sequence[Variable], columns: Sequence[Array], right: Array, weights: Array
+    routes: Mapping[int, tuple[Array, Array]],
+    parents: Sequence[Variable],
+    columns: Sequence[Array],
+    weights: Array,
 ) -> list[Rule]:
-    """Return a split's rules, given the parents and the directions of the rows that reach it.
+    """Return the rules of some splits, given the rows that reach each and whether they go right.
 
     A rule reads one parent, or two where they decide every row. A negative code is an empty
     cell, and such a row says nothing of a rule that reads it.
     """
     sizes = {i: len(p) for i, p in enumerate(parents) if isinstance(p, Discrete)}
-    share = weights @ right / max(weights.sum(), 1e-300)
-    if weights.sum() * min(share, 1 - share) < SURPRISE:
+    if not sizes or not routes:
         return []
-
-    def counted(which: tuple[int, ...]) -> Array:
-        shape = [sizes[i] for i in which]
-        codes = np.array([right, *(columns[i] for i in which)], np.intp)
-        cell = np.ravel_multi_index(tuple(codes.clip(0)), [2, *shape])
-        return np.bincount(cell, weights * (codes >= 0).all(axis=0), 2 * np.prod(shape)).reshape(
-            2, *shape
-        )
-
-    def decisive(which: tuple[int, ...], counts: Array) -> list[Rule]:
-        """Return the rule of parents that decide every row, unless they have too many states."""
-        mixed, filled = (counts > 0).all(axis=0).any(), np.count_nonzero(counts)
-        rare = counts.sum(axis=0)[counts.any(axis=0)] <= 1
-        if (
-            mixed
-            or counts.sum() < max(10 * filled, 2 * SURPRISE)
-            or rare.sum() > 0.01 * weights.sum()
-        ):
-            return []
-        return [Rule(split, which, np.sign(counts[1] - counts[0]).astype(np.int8))]
-
-    found = []
-    for i in sizes:
-        counts = counted((i,))
-        if whole := decisive((i,), counts):
-            return whole
-        table = ((counts[0] == 0) & (counts[1] * (1 - share) >= SURPRISE)).astype(np.int8)
-        table -= (counts[1] == 0) & (counts[0] * share >= SURPRISE)
-        if table.any():
-            found.append(Rule(split, (i,), table))
-    few = [i for i in sizes if sizes[i] <= 40][:30]
-    sample = slice(None, None, max(1, len(right) // 200))
-    marks = [columns[i][sample, None] == np.arange(sizes[i]) for i in few]
-    for a, b in _unmixed_pairs(marks, right[sample]):
-        if whole := decisive((few[a], few[b]), counted((few[a], few[b]))):
-            return whole
+    # All the parents' states are numbered in a row, and an empty cell has the number after them.
+    starts, found = np.cumsum([0, *sizes.values()]), []
+    codes = np.array([columns[i] for i in sizes], np.int32)
+    states = np.where(codes < 0, np.int32(starts[-1]), codes + starts[:-1, None].astype(np.int32))
+    for split, (rows, right) in routes.items():
+        own = weights[rows]
+        if min(own @ right, own @ ~right) >= SURPRISE:
+            at = codes.take(rows, axis=1), states.take(rows, axis=1), right, own
+            found += [Rule(split, *rule) for rule in _split_rules(sizes, starts, *at)]
     return found
 
 
-def _unmixed_pairs(marks: Sequence[Array], right: Array) -> list[list[int]]:
-    """Return the pairs of parents in whose states no rows go both ways, given their indicators."""
-    if len(marks) < 2:
+def _split_rules(
+    sizes: Mapping[int, int],
+    starts: Array,
+    codes: Array,
+    states: Array,
+    right: Array,
+    weights: Array,
+) -> list[tuple[tuple[int, ...], Array]]:
+    """Return the parents and the table of each rule at one split."""
+    share, names, count = weights @ right / weights.sum(), list(sizes), starts[-1] + 1
+
+    def decides(counts: Array) -> bool:
+        """Say whether some parents decide every row, and have few enough states to be believed."""
+        filled, rare = np.count_nonzero(counts), counts.sum(axis=0)[counts.any(axis=0)] <= 1
+        enough = counts.sum() >= max(10 * filled, 2 * SURPRISE)
+        return enough and not counts.all(axis=0).any() and rare.sum() <= 0.01 * weights.sum()
+
+    cells, found = (states + count * right).ravel(), []
+    every = np.bincount(cells, np.tile(weights, len(sizes)), 2 * count).reshape(2, -1)[:, :-1]
+    for i in np.flatnonzero(np.logical_or.reduceat(~every.all(axis=0), starts[:-1])).tolist():
+        counts = every[:, starts[i] : starts[i + 1]]
+        if decides(counts):
+            return [((names[i],), np.sign(counts[1] - counts[0]).astype(np.int8))]
+        table = ((counts[0] == 0) & (counts[1] * (1 - share) >= SURPRISE)).astype(np.int8)
+        table -= (counts[1] == 0) & (counts[0] * share >= SURPRISE)
+        if table.any():
+            found.append(((names[i],), table))
+    few = [i for i, name in enumerate(names) if sizes[name] <= MOST_STATES][:30]
+    sample = slice(None, None, max(1, len(right) // 200))
+    for a, b in _unmixed_pairs(codes[few, sample], right[sample]):
+        pair, both = (names[few[a]], names[few[b]]), codes[[few[a], few[b]]]
+        shape = 2, sizes[pair[0]], sizes[pair[1]]
+        cells = np.ravel_multi_index((right, *both.clip(0)), shape)
+        counts = np.bincount(cells, weights * (both >= 0).all(axis=0), np.prod(shape)).reshape(
+            shape
+        )
+        if decides(counts):
+            return [(pair, np.sign(counts[1] - counts[0]).astype(np.int8))]
+    return found
+
+
+def _unmixed_pairs(codes: Array, right: Array) -> list[list[int]]:
+    """Return the pairs of parents in whose states no rows go both ways. ``codes`` is by parent."""
+    if len(codes) < 2:
         return []
-    states, starts = np.hstack(marks).astype(np.float32), [0, *(m.shape[1] for m in marks[:-1])]
-    lefts, rights = states[~right], states[right]
+    sizes = codes.max(axis=1).clip(0) + 1
+    starts, owner = sizes.cumsum() - sizes, np.repeat(np.arange(len(codes)), sizes)
+    marks = (np.arange(len(owner)) - starts[owner] == codes[owner].T).astype(np.float32)
+    lefts, rights = marks[~right], marks[right]
     mixed = (lefts.T @ lefts > 0) & (rights.T @ rights > 0)
     for axis in (0, 1):
-        mixed = np.logical_or.reduceat(mixed, np.cumsum(starts), axis)
+        mixed = np.logical_or.reduceat(mixed, starts, axis)
     return np.argwhere(np.triu(~mixed, 1)).tolist()

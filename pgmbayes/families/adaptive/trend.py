@@ -22,6 +22,9 @@ TIGHT = 0.35
 MOST_ROWS, MOST_FACTORS, MOST_TERMS = 4000, 8, 120
 """The rows that choose a trend, the terms whose products it may have, and all its terms."""
 
+SETTLED = 0.005
+"""A robust fit ends when its scale changes by this part."""
+
 REACH = 1e4
 """A straight line goes on for this many standard deviations of its parent."""
 
@@ -78,10 +81,12 @@ def find_trend(
     factors = sorted([*numbers[:MOST_FACTORS], *states[:MOST_FACTORS]])
     products = np.array(list(combinations_with_replacement(factors, 2)), int).reshape(-1, 2)
     # Without rows of its own, a product stands in for a main effect, and is wild where both occur.
-    held = design != np.median(design, axis=0)
-    held[:, numbers] = True
-    products = products[copies(weights) @ held[:, products].all(axis=2) >= FEWEST_ROWS]
-    design = np.hstack([design, design[:, products].prod(axis=2)])
+    held = np.ones(design.T.shape, bool)
+    held[states] = (design[:, states] != np.median(design[:, states], axis=0)).T
+    products = products[
+        (held[products[:, 0]] & held[products[:, 1]]) @ copies(weights) >= FEWEST_ROWS
+    ]
+    design = np.vstack([design.T, design.T[products[:, 0]] * design.T[products[:, 1]]]).T
     chosen, coefficients = _chosen(design, x, weights, lines)
     left, own = np.abs(x - design[:, chosen] @ coefficients), np.abs(x - np.median(x))
     typical = np.median if np.median(own) > 0 else np.mean
@@ -124,27 +129,28 @@ def _chosen(design: Array, x: Array, weights: Array, lines: list[int]) -> tuple[
     chosen = [0, *lines][: max(most, 1)]
     for _ in range(2):
         trust = weights * _robust(design[:, chosen], x, weights)[1]
-        both = np.column_stack([design, x]) * np.sqrt(trust)[:, None]
-        gram, rows = both.T @ both, weights.sum()
+        both = np.vstack([design.T, x])
+        both *= np.sqrt(trust)
+        gram, rows = both @ both.T, weights.sum()
         least = 1e-13 * gram[-1, -1]
         inverse = np.linalg.pinv(gram[np.ix_(chosen, chosen)], hermitian=True)
         fit = inverse @ gram[chosen, -1]
         variance = max(gram[-1, -1] - fit @ gram[chosen, -1], least) / max(rows - len(chosen), 1)
         clear = fit**2 > price * variance * np.diag(inverse)
         waiting = [term for term, kept in zip(chosen, clear, strict=True) if kept or not term]
-        chosen, scales = [], np.diag(gram)[:-1].copy()
-        while len(chosen) < max(most, 1):
-            left = np.diag(gram)[:-1]
-            gains = (left > 1e-9 * scales) * gram[:-1, -1] ** 2 / np.maximum(left, 1e-300)
+        # Each chosen term adds a row to a Cholesky factor, and leaves less of the other terms.
+        chosen, scales, factor = [], np.diag(gram), np.zeros((max(most, 1), len(gram)))
+        left, cross = scales.copy(), gram[-1].copy()
+        while len(chosen) < len(factor):
+            gains = ((left > 1e-9 * scales) * cross**2 / np.maximum(left, 1e-300))[:-1]
             term = waiting.pop(0) if (forced := bool(waiting)) else int(gains.argmax())
-            after = max(gram[-1, -1] - gains[term], least)
-            if not forced and gains[term] * (rows - len(chosen)) <= max(
-                price * after, least * rows
-            ):
+            needed = max(price * max(left[-1] - gains[term], least), least * rows)
+            if not forced and gains[term] * (rows - len(chosen)) <= needed:
                 break
             if left[term] > 1e-9 * scales[term]:
+                row = (gram[term] - factor[:, term] @ factor) / np.sqrt(left[term])
+                factor[len(chosen)], left, cross = row, left - row**2, cross - row * row[-1]
                 chosen.append(term)
-                gram = gram - np.outer(gram[term], gram[term] / left[term])
     return chosen, _robust(design[:, chosen], x, weights)[0]
 
 
@@ -155,12 +161,16 @@ def _robust(design: Array, x: Array, weights: Array) -> tuple[Array, Array]:
     """
     trust = np.ones(len(x))
     coefficients = np.zeros(design.shape[1])
+    residual, last = x, np.inf
     for _ in range(12):
         scaled = design.T * (weights * trust)
-        residual = x - design @ coefficients
         coefficients += np.linalg.lstsq(scaled @ design, scaled @ residual, rcond=1e-12)[0]
         residual = x - design @ coefficients
-        trust = (1 + (residual / max(6 * np.median(np.abs(residual)), 1e-9)) ** 2) ** -2
+        scale = max(6 * np.median(np.abs(residual)), 1e-9)
+        trust = 1 / (1 + (residual / scale) ** 2) ** 2
+        if abs(scale - last) < SETTLED * scale:
+            break
+        last = scale
     return coefficients, trust
 
 

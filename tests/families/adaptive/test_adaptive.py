@@ -9,9 +9,9 @@ import pytest
 from scipy.special import expit, log_expit
 
 import pgmbayes as pb
-from pgmbayes.families.adaptive import drawing, learning
+from pgmbayes.families.adaptive import drawing, learning, propagation
 from pgmbayes.families.adaptive.family import Adaptive
-from pgmbayes.families.adaptive.propagation import Sites, log_odds, solve
+from pgmbayes.families.adaptive.propagation import Regressions, Sites, solve
 from pgmbayes.formats.archive import decode, encode
 from tests.families.regression.cases import PARENTS, table
 
@@ -156,34 +156,40 @@ def test_propagation_finds_the_moments_that_a_grid_gives(separated):
     right = x > 0 if separated else rng.random(40) < expit(x)
     design = np.column_stack([np.ones(40), x])[np.argsort(right)]
     sites = Sites.started(np.array([[0, (~right).sum(), 40]]), [np.ones(40)])
+    regressions = Regressions(design, np.array([[0, 40]]), [0.0], [2])
     for _ in range(30):
-        solution = solve(design, sites, np.zeros(1), [np.empty(0), np.full(2, 25.0)])
-        sites.refit(*log_odds(design, sites, np.zeros(1), solution))
+        solution = solve(regressions.sums(sites.precision, sites.shift), [0.0], np.full(2, 25.0))
+        sites.refit(regressions.odds(solution.mean), regressions.variances(solution), 0.8)
     grid = np.stack(np.meshgrid(np.linspace(-6, 6, 120), np.linspace(-3, 30, 300)), -1).reshape(
         -1, 2
     )
     mass = np.exp(log_expit(sites.sign * (grid @ design.T)).sum(1) - (grid**2).sum(1) / 50)
     mean = np.average(grid, 0, mass)
     sd = np.sqrt(np.average((grid - mean) ** 2, 0, mass))
-    found, variance = solution.moments()[1]
+    found, variance = solution.mean, solution.spread[0]
     assert (np.abs(found - mean) < 0.05 * sd).all()
     np.testing.assert_allclose(np.sqrt(variance), sd, rtol=0.1)
 
 
-def test_eliminating_the_splits_gives_the_joint_gaussian():
+def test_eliminating_the_splits_gives_the_joint_gaussian(monkeypatch):
+    monkeypatch.setattr(propagation, "PROBES", 1000)
+    monkeypatch.setattr(propagation, "BLOCK", 128)
     family, _, columns, _ = fitted("grade")
     fit = learning.Fit(family.form, [columns[p] for p in PARENTS], columns["grade"], np.ones(300))
     fit.run(3)
     sites, size = fit.sites, len(family.form.shared_variances)
-    variances = np.concatenate(fit.variances)
+    variances, own = fit.variances, fit.regressions
     joint = np.zeros((len(sites.sign), len(variances)))
-    for split, (rows, part) in enumerate(zip(sites.rows, sites.parts, strict=True)):
+    for split, (rows, part) in enumerate(zip(own.rows, own.parts, strict=True)):
         start, width = size + family.form.offsets[split], family.form.widths[split]
-        joint[part, :size] = fit.loadings[split] * fit.design[rows, 1:]
-        joint[part, start : start + width] = fit.design[rows, :width]
+        joint[part, :size] = own.loadings[split] * own.design[rows, 1:]
+        joint[part, start : start + width] = own.design[rows, :width]
     covariance = np.linalg.inv(joint.T * sites.precision @ joint + np.diag(1 / variances))
     np.testing.assert_allclose(fit.odds[0], joint @ covariance @ joint.T @ sites.shift, atol=1e-3)
     np.testing.assert_allclose(fit.odds[1], np.diag(joint @ covariance @ joint.T), rtol=1e-3)
+    monkeypatch.setattr(propagation, "PROBES", 12)
+    errors = own.variances(replace(fit.solution)) / fit.odds[1] - 1
+    assert abs(errors.mean()) < 0.1 < errors.std() < np.sqrt(2 / 12)
     fit.form = replace(fit.form, dispersion=1.0)
     drawn = drawing.draw_parameters(fit, 4000, np.random.default_rng(0))
     odds = joint @ np.hstack([drawn["shared"], drawn["own"]]).T
@@ -200,13 +206,13 @@ def test_random_intercepts_have_the_joint_gaussian_given_their_variances(node):
     fit = learning.Fit(form, parents, columns[node], np.ones(300))
     fit.run(3)
     sites, size = fit.sites, len(form.shared_variances)
-    variances = np.concatenate([*fit.variances, form.effects.variances])
+    variances, own = np.append(fit.variances, form.effects.variances), fit.regressions
     joint = np.zeros((len(sites.sign), len(variances)))
     states = joint[:, -len(form.effects.states) :]
-    for split, rows, part in zip(form.regressions, sites.rows, sites.parts, strict=True):
+    for split, rows, part in zip(form.regressions, own.rows, own.parts, strict=True):
         start, width = size + form.offsets[split], form.widths[split]
-        joint[part, :size] = form.loadings[split] * fit.design[rows, 1 : 1 + size]
-        joint[part, start : start + width] = fit.design[rows, :width]
+        joint[part, :size] = form.loadings[split] * own.design[rows, 1 : 1 + size]
+        joint[part, start : start + width] = own.design[rows, :width]
         for block, loading in (split, 1), (-1, form.loadings[split]):
             for slots in form.effects.slots(block, fit.columns, rows).values():
                 states[np.arange(part.start, part.stop), slots] = loading
@@ -217,6 +223,24 @@ def test_random_intercepts_have_the_joint_gaussian_given_their_variances(node):
     sums = np.vstack([joint[::10], sites.precision @ joint])
     exact = np.sqrt(np.diag(sums @ covariance @ sums.T))
     np.testing.assert_allclose((sums @ drawn.T).std(axis=1), exact, rtol=0.07)
+
+
+@pytest.mark.parametrize("node", ["grade", "gain by town"])
+def test_the_sums_of_two_chunks_give_the_posterior_of_the_table(node):
+    family, parent_set, columns, _ = fitted(node)
+
+    def fit_on(rows):
+        parents = [columns[parent.name][rows] for parent in parent_set.parents]
+        return learning.Fit(family.form, parents, columns[node][rows], np.ones(300)[rows])
+
+    whole, first, second = map(fit_on, (slice(None), slice(100), slice(100, None)))
+    whole.run(5)
+    for fit in first, second, whole:
+        fit.start_at(whole.solution)
+    expected = whole.solved(whole.sums())
+    found = whole.solved(first.sums() + second.sums())
+    np.testing.assert_allclose(found.mean, expected.mean, atol=1e-3)
+    np.testing.assert_allclose(found.spread[0], expected.spread[0], rtol=1e-3)
 
 
 def test_a_product_of_three_parents_is_found():
