@@ -100,7 +100,7 @@ def draw_parameters(
 def _deviations(
     fit: Fit, draws: int, rng: np.random.Generator, multipliers: Array | None
 ) -> tuple[Array, Array | None]:
-    """Return draws less their mean, (coefficients, draws): given any intercepts, and what those add.
+    """Return deviations given any intercepts, and what those add, as (coefficients, draws).
 
     With a survey's weights or clusters' ``multipliers``, they have the sandwich's covariance.
     """
@@ -235,7 +235,7 @@ def _score_noise(
 class Subgroups:
     """Random subgroups, each of the rows that are like one row in one to four parents.
 
-    Condition ``c`` of group ``g`` puts parent ``parents[c, g]`` between the two ``bounds[:, c, g]``.
+    Condition ``c`` of group ``g`` puts parent ``parents[c, g]`` between ``bounds[:, c, g]``.
     """
 
     parents: Array

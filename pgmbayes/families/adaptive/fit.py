@@ -59,14 +59,15 @@ SINGLE_PRECISION, LIGHT_ROWS = 20_000, 10
 """Up to this total weight, single precision is exact enough beside the prior, and twice as fast.
 Beyond it each block of rows is still summed so, unless a row's mean weight is above the second."""
 
-TOLERANCE = 0.2
-"""Propagation ends when a step moves the log odds by this part of their standard deviation. The
-steps shrink so fast that about a quarter of that is left."""
+TOLERANCE, GREATEST = 0.2, 5
+"""Propagation ends when a step moves the log odds by this part of their standard deviation, and
+none by more than ``GREATEST`` times that. The steps shrink so fast that about a quarter is left."""
 
 UNCERTAIN = 0.5
 """Where the log odds have a greater mean variance, the sites' curvatures are not the logistic's."""
 
 INNER = 2
+"""The prior takes this many steps for each pass over the rows."""
 
 
 @dataclass(eq=False)
@@ -76,10 +77,12 @@ class Shrinkage:
     A name is an integer whose bits hold the kind, the parents' number in ``groups``, and the split.
 
     ``steepness`` scales the intercepts and the shared main effects. A node that its parents nearly
-    determine needs far larger ones than the usual scale of log odds.
+    determine needs far larger ones than the usual scale of log odds. The prior is not ``settled``
+    while that of an outlying state still widens, which is slow, and moves few of the rows.
     """
 
     steepness: float = 1.0
+    settled: bool = True
     factors: dict[int, float] = field(default_factory=dict)
     groups: dict[Hashable, int] = field(default_factory=dict)
 
@@ -135,7 +138,7 @@ class Shrinkage:
 
         After the first step, each coefficient is taken to keep the likelihood that it has alone.
         """
-        variance = np.minimum(variance, self.variances)
+        variance, before = np.minimum(variance, self.variances), self.variances
         precision, shift = 1 / variance - 1 / self.variances, mean / variance
         for _ in range(INNER):
             variance = 1 / (precision + 1 / self.variances)
@@ -143,6 +146,8 @@ class Shrinkage:
             self.squares = self.tailed * (squares + variance)
             update_factors(self.base, self.levels, squares, precision * variance)
             self._multiply()
+        outlying = self.squares > OUTLYING**2 * prior_variances(self.base, self.levels)
+        self.settled = bool((self.variances < 1.2 * before)[outlying].all())
         for names, level in zip(self.names, self.levels, strict=True):
             self.factors.update(zip(names, level.factors.tolist(), strict=True))
 
@@ -310,12 +315,14 @@ class Fit:
             self.solution, before = self.solved(self.total), self.odds
             mean = self.regressions.odds(self.solution.mean)
             self.odds = mean, self.regressions.variances(self.solution)
-            moves = np.inf if before is None else np.sum((mean - before[0]) ** 2 / self.odds[1])
-            self.converged = bool(moves <= tolerance**2 * len(mean)) or not len(mean)
+            moves = (mean - before[0]) ** 2 / self.odds[1] if before else mean * 0 + np.inf
+            # A rare state is few of the sites, so the greatest move counts too.
+            move = max(moves.sum() / max(len(moves), 1), moves.max(initial=0) / GREATEST**2)
+            self.converged = bool(move <= tolerance**2) and (not self.prior or self.prior.settled)
             if self.converged or not left:
                 break
             # Moves that grow show that the sites overshoot together, so they are then damped.
-            step, last = (max(0.7 * step, 0.3) if moves > last else step), moves
+            step, last = (max(0.7 * step, 0.3) if move > last else step), move
             self.advance(step)
 
     def whole_dispersion(self, dispersion: float) -> float:

@@ -187,7 +187,7 @@ class Regressions:
 
     @cached_property
     def blocks(self) -> list[tuple[slice, list[tuple[int, slice, slice]]]]:
-        """Blocks of rows, each with the splits that it reaches, their rows in it, and their sites."""
+        """Blocks of rows, each with the splits that it reaches, their rows in it and sites."""
         found = []
         for block in runs(len(self.design), 1, BLOCK):
             pieces, first = [], block.start
@@ -312,7 +312,7 @@ class Regressions:
         return np.repeat(self.loadings, np.diff(self.ends).ravel())
 
     def _members(self, part: slice) -> tuple[Array, Any]:
-        """Return the intercepts that some sites have, and their rows of the transposed incidence."""
+        """Return the intercepts that some sites have, and the transposed incidence of those."""
         known = vars(self).setdefault("_known", {})
         if (key := (part.start, part.stop)) not in known:
             block = self.incidence[part]
@@ -324,10 +324,10 @@ class Regressions:
 
 @dataclass(frozen=True, eq=False)
 class States:
-    """The random intercepts' ``precision``, and their ``cross`` precision with the other coefficients.
+    """The random intercepts' ``precision``, and their ``cross`` precision with all the others.
 
-    Their ``variances``, and the ``covariances`` of each with its state's shared intercept, are given
-    the other coefficients and the other parents.
+    Their ``variances``, and the ``covariances`` of each with its state's shared intercept, are
+    given the other coefficients and the other parents.
     """
 
     precision: Any
