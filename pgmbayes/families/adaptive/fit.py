@@ -52,6 +52,9 @@ OUTLYING = 2.5
 """The effects of sampled clusters are Gaussian, so that their variance is a mixed model's. Only one
 that lies this many standard deviations out gets a wider prior."""
 
+WILD = 5.0
+"""In the variance of random intercepts, one counts as at most this many standard deviations out."""
+
 LARGEST_SD = 8.0
 """The greatest standard deviation. A split that separates its rows would raise it without end."""
 
@@ -107,7 +110,8 @@ class Shrinkage:
         self.tailed, self.squares = np.array(tailed)[term], np.zeros(len(term))
         group = form.effects and form.effects.group
         self.clustered = np.array([key == group for key in parents])[term]
-        main = (kind == MAIN) | (kind == STATE)
+        self.states = kind == STATE
+        main = (kind == MAIN) | self.states
         self.base *= np.where((kind == INTERCEPT) | main & ~own, self.steepness**2, 1)
         # An intercept's prior may widen, but must not pull a rare leaf towards even odds.
         # Nor may a trend's terms lose their uncertainty.
@@ -128,7 +132,7 @@ class Shrinkage:
 
     def _multiply(self) -> None:
         """Set ``variances``, the prior variance of each coefficient."""
-        common = prior_variances(self.base, self.levels)
+        self.common = common = prior_variances(self.base, self.levels)
         own = (TAIL_DEGREES * common + self.squares) / (TAIL_DEGREES + 1)
         own = np.where(self.clustered, self.squares - (OUTLYING**2 - 1) * common, own)
         self.variances = np.minimum(np.maximum(common, own), self.largest)
@@ -144,9 +148,10 @@ class Shrinkage:
             variance = 1 / (precision + 1 / self.variances)
             squares = (shift * variance) ** 2
             self.squares = self.tailed * (squares + variance)
-            update_factors(self.base, self.levels, squares, precision * variance)
+            most = np.where(self.states, WILD**2 * self.common, np.inf)
+            update_factors(self.base, self.levels, np.minimum(squares, most), precision * variance)
             self._multiply()
-        outlying = self.squares > OUTLYING**2 * prior_variances(self.base, self.levels)
+        outlying = self.squares > OUTLYING**2 * self.common
         self.settled = bool((self.variances < 1.2 * before)[outlying].all())
         for names, level in zip(self.names, self.levels, strict=True):
             self.factors.update(zip(names, level.factors.tolist(), strict=True))
