@@ -166,6 +166,7 @@ def _update(command: ArgumentParser) -> None:
     flags.add_table(command)
     flags.add_files(command, "model.pgmb and report.html")
     add("--explorer", action="store_true", help="write explorer.html there too")
+    add("--draws", type=int, metavar="N", help="behind each interval (4000)")
     add("--seed", type=int, metavar="N", help="of the draws (0)")
     add("--missing", metavar="WAY", help="for empty cells, as in fit (auto)")
     flags.add_prob(command)

@@ -50,7 +50,7 @@ def show(options: Namespace) -> int:
         if Path(path).suffix.lower() not in (".html", ".htm", ""):
             raise PgmBayesError(f"The {name} is a web page, so end its name in .html: not {path}.")
     found = inputs.opened(options.model, **flags.network_reading(options))
-    structure = found if isinstance(found, pb.Network | pb.Model) else inputs.model_of(found)
+    structure = found if isinstance(found, pb.Network | pb.Model) else pb.Model(found.record)
     document, texts = output.of_structure(structure), [str(structure)]
     if options.parameters:
         table: pd.DataFrame = _posterior(found, "--parameters").summary(**interval)

@@ -173,7 +173,7 @@ def update(options: Namespace) -> int:
         warn_if_lost(model.record)
     if not options.json:
         print(model, flush=True)
-    posterior = model.posterior(**flags.given(options, "seed", "missing"))
+    posterior = model.posterior(**flags.given(options, "draws", "seed", "missing"))
     return _finish(model, posterior, folder, options)
 
 

@@ -143,7 +143,10 @@ def write_network(
     options: dict[str, Any] = {"parent_order": parent_order} if parent_order else {}
     timeline = network.schema.timeline
     if timeline and (form is not xdsl or parent_order == "pyagrum"):
-        raise DataError("A dynamic network is written only as GeNIe's .xdsl.", WRITE_UNROLLED)
+        raise DataError(
+            "A dynamic network is written only as GeNIe's .xdsl, which holds only tables.",
+            Advice(WRITE_UNROLLED, "End the name in .xdsl, and fit any numbers with --bins auto."),
+        )
     nodes = nodes_of(with_recall(at_start(network)))
     # A plate's noisy nodes are written as tables, so that a variable and its lags keep one order.
     nodes = _expressible(nodes, form, gates=timeline is None)
@@ -174,8 +177,8 @@ def _expressible(nodes: Sequence[Node], form: ModuleType, gates: bool) -> list[N
             able = listing(key for key, writer in WRITERS.items() if kind in writer.KINDS)
             binned = Advice("Or fit it with {bins}.", "Or fit it with --bins auto.", bins="auto")
             raise DataError(
-                f"This format holds no {kind} nodes, such as {listing(names)}. "
-                f"Write one of {able}.",
+                f"This format holds no {kind} nodes, such as {listing(names)}.",
+                f"Write one of {able}." if gates else f"Its unrolled network can be {able}.",
                 binned if kind == "continuous" else "",
             )
     sizes = {node.name: len(node.states) for node in nodes}

@@ -107,6 +107,7 @@ def window_of_dag(
             "A hidden Markov model takes no sampling weights.",
             Advice("Leave out {sampling_weights}.", sampling_weights=...),
         )
+    complete = {name for name, own in parents.items() if FIRST in own}  # It is a model's DAG.
     parents = {n: tuple(p for p in own if p != FIRST) for n, own in parents.items() if n != FIRST}
     names = [*hidden, *dataset.schema]
     earlier, summed = lags_among(parents, names), _summed_among(parents, names)
@@ -138,6 +139,8 @@ def window_of_dag(
     dataset = _retimed(dataset, constant=tuple(constant))
     dataset = in_windows(dataset, lags, [n for n in changing if n in lagged], bool(hidden))
     for name, steps in product(filter(lagged.__contains__, changing), range(1, lags + 1)):
+        if lag(name, steps) in complete:
+            continue
         moved = ((p, earlier.get(p, (p, 0))) for p in parents[name] if p not in summed)
         parents[lag(name, steps)] = parents.get(lag(name, steps)) or tuple(
             p if p in constant else lag(own, back + steps)

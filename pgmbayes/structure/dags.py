@@ -38,7 +38,7 @@ _value: NAME | OTHER
 HEADER.2: /(?i:(strict\s+)?(digraph|graph|dag|pdag|mag|pag)\b)\s*([\w.]+|"[^"]*")?(?=\s*\{)/
 _SUBGRAPH.2: /(?i:subgraph)\b\s*([\w.]+|"[^"]*")?(?=\s*\{)/
 LINK: /[<@]-[>@]?|-[->@]|,/
-NAME: /[\w.]+|"(\\.|[^"\\])*"/s
+NAME: /(lag\d*|past)\([^()]+\)|[\w.]+|"(\\.|[^"\\])*"/s
 OTHER: /-[\d.]+|<([^<>]|<[^<>]*>)*>/
 %ignore /\s+|(\/\/|#)[^\n]*|\/\*(?s:.*?)\*\//
 """

@@ -324,7 +324,7 @@ class ColumnOptions:
                     raise DataError(
                         f"The table has no column {plain_scalar(name)!r}, which {option} names. "
                         f"{suggestion(name, columns)}",
-                        Advice("For a node that is no column, pass {hidden}.", hidden={name: 3})
+                        Advice("For a parent that is no column, pass {hidden}.", hidden={name: 3})
                         if option == "the DAG"
                         else "",
                     )
