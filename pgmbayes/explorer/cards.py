@@ -1,11 +1,12 @@
 """The page's card for each variable, decision and utility: what it shows, and where it stands.
 
-Positions and the routes of arcs are in pixels.
+Positions and the routes of arcs are in pixels. The overview has a card for each finding.
 """
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -15,14 +16,17 @@ from matplotlib.path import Path
 
 from pgmbayes.data.rounding import round_range
 from pgmbayes.data.schema import Array, Continuous, Label, Variable
-from pgmbayes.data.transforms import Groups, normal_rule
+from pgmbayes.data.transforms import normal_rule
 from pgmbayes.decisions.strategy import Problem
 from pgmbayes.explorer.forms import Json, finite
+from pgmbayes.explorer.formulas import recorded
 from pgmbayes.inference.diagram import Diagram
+from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.follow_up import end_of
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.report.findings import findings, group_name, subject
 from pgmbayes.report.pictures.graphs import add_diagram, layout_of, notable_arcs
 from pgmbayes.report.pictures.sheet import Box, Layout, Sizes
 
@@ -71,6 +75,36 @@ def describe_cards(network: Network, sample: pd.DataFrame) -> Json:
     return {"variables": variables, "utilities": utilities, "decisions": decisions}
 
 
+def describe_overview(source: Network | Posterior, prob: float) -> Json:
+    """Describe the report's findings, if the model has a target or is an analysis."""
+    if isinstance(source, Network):
+        return {"subject": None, "drivers": []}
+    schema, diagram, target = source.schema, source.record.diagram, subject(source)
+    wanted = source is source._fitted and (target is not None or not diagram.causal)
+
+    def choice(variable: Any, event: Any) -> Json:
+        if not isinstance(event, Range):
+            code = variable.states.index(event)
+            return {"label": _distinct_texts(variable.states)[code], "finding": {"states": [code]}}
+        ends = {key: x for key in ("low", "high") if math.isfinite(x := getattr(event, key))}
+        return {"label": group_name(event), "finding": {"range": ends | {"lowOpen": True}}}
+
+    drivers = [
+        {
+            "variable": schema.positions[own.variable],
+            "outcome": schema.positions[own.outcome],
+            "state": None if own.state is None else str(own.state),
+            "choices": [choice(schema[own.variable], event) for event in own.choices],
+            "compared": [
+                {"label": group_name(event), "value": x.mean, "lower": x.lower, "upper": x.upper}
+                for event, x in zip(own.events, own.estimates, strict=True)
+            ][::-1],
+        }
+        for own in (findings(source, prob) if wanted and not diagram.utilities else ())
+    ]
+    return {"subject": schema.positions.get(target), "drivers": drivers}
+
+
 def _named(name: Label, names: dict[Label, str], diagram: Diagram) -> Json:
     return {
         "name": names[name],
@@ -81,35 +115,39 @@ def _named(name: Label, names: dict[Label, str], diagram: Diagram) -> Json:
 
 
 def _values(variable: Variable, sample: pd.Series) -> Json:
+    """Return a variable's states, and a number's axis and the formulas of its scale."""
     if isinstance(variable, Continuous):
-        own: Json = {"center": variable.center, "scale": variable.scale}
-        own["reach"] = variable.reach
-        own["range"] = _range(variable.range, sample)
+        own = _scale(variable) | {"range": _range(variable.range, sample)}
         if math.isfinite(last := end_of(variable)):
-            own["last"], sample = (
-                last,
-                pd.concat(
-                    [sample.clip(upper=last), pd.Series([0, last]).repeat(len(sample) // 50)]
-                ),
-            )
-        if variable.transform is not None:
-            hermite = [part.tolist() for part in normal_rule()]
-            return {
-                **own,
-                **_axis(sample),
-                "transform": vars(variable.transform),
-                "hermite": hermite,
-            }
-        return {**own, **_axis(sample)}
-    states = {"states": _distinct_texts(variable.states)}
+            ends = pd.Series([0, last]).repeat(len(sample) // 50)
+            own["last"], sample = last, pd.concat([sample.clip(upper=last), ends])
+        return own | _axis(sample)
+    states: Json = {"states": _distinct_texts(variable.states)}
     if (groups := variable.groups) is None:
         return states
-    grouped = {
-        "cuts": variable.cuts,
-        "groups": _groups(groups),
-        "range": _range(groups.range, sample),
+    formulas = {
+        "allows": groups.allows,
+        "upTo": groups.cdf,
+        "below": partial(groups.cdf, included=False),
+        "quantile": partial(groups.quantile, np.arange(len(variable))[:, None]),
     }
-    return {**states, **grouped, **_axis(sample)}
+    own = {"cuts": variable.cuts, "groups": groups.means, "range": _range(groups.range, sample)}
+    return states | own | _axis(sample) | {name: recorded(f) for name, f in formulas.items()}
+
+
+def _scale(variable: Continuous) -> Json:
+    """Return the ways between the reader's units and standard units."""
+    formulas: dict[str, Callable[[Any], Any]] = {
+        "allows": lambda x: np.isfinite(variable.encode(x)),
+        "encode": variable.encode,
+        "decode": variable.decode,
+        "upTo": variable.boundary,
+        "below": partial(variable.boundary, included=False),
+        "forMean": lambda z: np.minimum(variable.for_mean(z), end_of(variable)),
+        "unrounded": lambda z: np.minimum(variable.for_mean(z, rounded=False), end_of(variable)),
+    }
+    own = {name: recorded(formula) for name, formula in formulas.items()}
+    return own if variable.affine else own | {"hermite": normal_rule(), "transformed": True}
 
 
 def _range(seen: tuple[float, float] | None, sample: pd.Series) -> tuple[float, float] | None:
@@ -117,13 +155,6 @@ def _range(seen: tuple[float, float] | None, sample: pd.Series) -> tuple[float, 
     if seen is None:
         return None
     return round_range(*np.clip([sample.min(), sample.max()], *seen).tolist())
-
-
-def _groups(groups: Groups) -> list[Json]:
-    keys = ("low", "high", "mean", "start", "sign", "rate", "width")
-    columns = map(finite, (*groups.ends, groups.means, *groups._shape))
-    rows = zip(*columns, strict=True)
-    return [{**dict(zip(keys, row, strict=True)), "whole": groups.whole} for row in rows]
 
 
 def _axis(sample: pd.Series) -> Json:

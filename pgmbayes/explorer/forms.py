@@ -20,7 +20,7 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Continuous, Discrete
 from pgmbayes.errors import TooLarge
-from pgmbayes.explorer.formulas import traced
+from pgmbayes.explorer.formulas import recorded_regression
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.adaptive.form import SHARED_BLOCK, Form
 from pgmbayes.families.cpd import Categorical, LinearGaussian, Parametric
@@ -67,15 +67,15 @@ def in_formulas(cpds: Sequence[Any]) -> tuple[Json, list[dict[str, Array]]] | No
         return None
     values = {key: np.concatenate([cpd.values[key] for cpd in cpds]) for key in first.values}
     form = _predictors(first)
-    if (found := traced(first.with_arrays(values), form["predictors"])) is None:
+    if (found := recorded_regression(first.with_arrays(values), form["predictors"])) is None:
         return None
-    programs, constants = found
+    formulas, constants = found
     parts = np.split(constants, np.cumsum([cpd.size for cpd in cpds])[:-1])
     arrays = [
         {"coefficient": own[:, :0], **_coefficients(cpd), "constants": own}
         for cpd, own in zip(cpds, parts, strict=True)
     ]
-    return {"kind": "Regression", **form, "programs": programs}, arrays
+    return {"kind": "Regression", **form, "formulas": formulas}, arrays
 
 
 def _hazards(cpd: Parametric) -> Json:

@@ -1,13 +1,15 @@
-"""A regression's formulas as steps of arithmetic, which ``script/families/regression.js`` runs.
+"""The library's own formulas as JavaScript, so that the script need not repeat them.
 
-The family's own NumPy code is run once on symbols, which stand for the linear predictors and for
-the argument, and each operation on them is recorded. Whatever depends on the parameters alone is
-computed as usual, and goes into the page as a number for each draw.
+NumPy code is run once on symbols, and each operation on them is written down as a call of the
+function of that name in ``script/families/formulas.js``. Whatever depends on a regression's
+parameters alone is computed as usual, and goes into the page as a number for each draw.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -17,60 +19,71 @@ from pgmbayes.data.schema import Array, Discrete
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.families.regression.family import Regression
 
-FUNCTIONS = frozenset(
-    """absolute add betainc betaln bitwise_and divide equal exp expit expm1 floor gammainc
-    gammaincinv gammaln greater greater_equal isinf less less_equal log log1p logaddexp maximum
-    minimum multiply ndtr ndtri negative power rint sign sqrt square stdtr stdtrit subtract
-    """.split()  # noqa: SIM905
-)
+
+def source_file(path: str) -> str:
+    return files(__package__).joinpath(path).read_text(encoding="utf-8")
+
+
+FUNCTIONS = frozenset(re.findall(r"(?m)^  (\w+): ", source_file("script/families/formulas.js")))
 """The functions of NumPy and SciPy that the script has."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The source of a JavaScript function."""
+
+    source: str
 
 
 @dataclass
 class _Program:
-    """Each step is a function's name and the places of its arguments among the earlier steps.
+    """``steps`` names each call. ``constants`` has the numbers that differ between draws."""
 
-    ``constants`` has the numbers that differ between draws. All of a CPD's programs share it.
-    """
+    constants: list[Array] = field(default_factory=list)
+    steps: dict[str, str] = field(default_factory=dict)
 
-    constants: list[Array]
-    steps: dict[tuple[Any, ...], int] = field(default_factory=dict)
+    def step(self, function: str, *arguments: str) -> str:
+        return self.steps.setdefault(f"np.{function}({','.join(arguments)})", f"v{len(self.steps)}")
 
-    def step(self, *step: Any) -> int:
-        return self.steps.setdefault(step, len(self.steps))
-
-    def places(self, operand: Any) -> Array:
-        """Return the step of each entry of an array whose last axis is of draws."""
+    def names(self, operand: Any) -> Array:
+        """Return the expression for each entry of an array whose last axis is of draws."""
         if isinstance(operand, _Symbols):
-            return operand.places
+            return operand.names
+        if isinstance(operand, tuple | list):
+            return np.stack([*map(self.names, operand)])
         numbers = np.atleast_1d(np.asarray(operand, float))
         found = [self._constant(row) for row in numbers.reshape(-1, numbers.shape[-1])]
         return np.array(found, object).reshape(*numbers.shape[:-1], 1)
 
-    def _constant(self, by_draw: Array) -> int:
-        if (by_draw == by_draw[0]).all():
-            return self.step("number", str(by_draw[0]).replace("inf", "Infinity"))
+    def _constant(self, by_draw: Array) -> str:
+        if (by_draw[1:] == by_draw[0]).all():
+            return str(by_draw[0]).replace("inf", "Infinity").replace("nan", "NaN")
         self.constants.append(by_draw)
-        return self.step("constant", len(self.constants) - 1)
+        return f"constants[{len(self.constants) - 1}*n+d]"
 
-    def applied(self, name: str, *operands: Any) -> "_Symbols":
-        record = np.frompyfunc(partial(self.step, name), len(operands), 1)
-        return _Symbols(self, record(*map(self.places, operands)))
+    def applied(self, function: str, *operands: Any) -> "_Symbols":
+        record = np.frompyfunc(partial(self.step, function), len(operands), 1)
+        return _Symbols(self, record(*map(self.names, operands)))
+
+    @property
+    def body(self) -> str:
+        return "".join(f"const {name}={call};" for call, name in self.steps.items())
 
 
 class _Symbols(NDArrayOperatorsMixin):
-    """An array whose entries are steps of a program. What it cannot record raises TypeError."""
+    """An array whose entries are expressions. What it cannot record raises TypeError."""
 
     dtype = np.dtype(float)
 
-    def __init__(self, program: _Program, places: Any) -> None:
-        self.program, self.places, self.shape = program, places, places.shape
+    def __init__(self, program: _Program, names: Any) -> None:
+        self.program, self.names = program, np.asarray(names, object)
+        self.shape, self.ndim = self.names.shape, self.names.ndim
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.names)
 
     def __getitem__(self, which: Any) -> "_Symbols":
-        return _Symbols(self.program, self.places[which])
+        return _Symbols(self.program, self.names[which])
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("A symbol has no value.")
@@ -84,7 +97,7 @@ class _Symbols(NDArrayOperatorsMixin):
         found = self.program.applied(ufunc.__name__, *operands)
         if out is None:
             return found
-        out.places = found.places
+        out.names = found.names
         return out
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
@@ -92,17 +105,17 @@ class _Symbols(NDArrayOperatorsMixin):
         known: dict[Any, Callable[..., Any]] = {
             np.where: partial(program.applied, "where"),
             np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
-            np.concatenate: lambda xs: _Symbols(
-                program, np.concatenate([*map(program.places, xs)])
-            ),
+            np.round: np.rint,
+            np.stack: lambda xs: _Symbols(program, program.names(xs)),
+            np.concatenate: lambda xs: _Symbols(program, np.concatenate([*map(program.names, xs)])),
             np.zeros_like: lambda x: np.zeros(x.shape),
             np.array_equal: lambda *_: False,
         }
         return known[function](*arguments, **options) if function in known else NotImplemented
 
-    def _reduced(self, name: str, axis: int) -> "_Symbols":
-        record = np.frompyfunc(partial(self.program.step, name), 2, 1)
-        return _Symbols(self.program, record.reduce(self.places, axis))
+    def _reduced(self, function: str, axis: int) -> "_Symbols":
+        record = np.frompyfunc(partial(self.program.step, function), 2, 1)
+        return _Symbols(self.program, record.reduce(self.names, axis))
 
     def any(self) -> bool:
         """A formula asks this only to skip work on zeros, so the answer that is safe is True."""
@@ -115,11 +128,21 @@ class _Symbols(NDArrayOperatorsMixin):
         return self._reduced("maximum", axis)
 
 
-def traced(cpd: Parametric, predictors: int) -> tuple[dict[str, Any], Array] | None:
-    """Return a regression's programs by name, and their constants as ``(draws, constants)``.
+def recorded(function: Callable[..., Any], arguments: int = 1) -> Formula:
+    """Return a function of some numbers, whose result is one number or a list of them."""
+    program, inputs = _Program(), [f"x{k}" for k in range(arguments)]
+    names = program.names(function(*(_Symbols(program, [name]) for name in inputs)))
+    result = names[0] if names.ndim == 1 else f"[{','.join(names.ravel())}]"
+    return Formula(f"({','.join(inputs)})=>{{{program.body}return {result}}}")
 
-    It is None if a formula branches on a value, or calls a function that the script lacks. The
-    script finds the quantiles of a count by itself.
+
+def recorded_regression(
+    cpd: Parametric, predictors: int
+) -> tuple[dict[str, Formula], Array] | None:
+    """Return a regression's formulas by name, and their constants as ``(draws, constants)``.
+
+    Each writes its results under ``n`` draws into ``out``. It is None if a formula branches on a
+    value, or calls a function that the script lacks. The script finds a count's quantiles itself.
     """
     family, own, constants = cpd.family, cpd.parent_set, list[Array]()
     assert isinstance(family, Regression)
@@ -132,15 +155,16 @@ def traced(cpd: Parametric, predictors: int) -> tuple[dict[str, Any], Array] | N
         methods = {"summary": lambda found, _: found.probabilities}
     elif not family.whole:
         methods["quantile"] = lambda found, level: found.ppf(level)
-    programs = {}
+    formulas, inputs = {}, ["x", *(f"predictors[{k}][d]" for k in range(predictors))]
     for name, method in methods.items():
         program = _Program(constants)
-        inputs = np.array([program.step("input", k) for k in range(1 + predictors)], object)
-        symbols: Any = _Symbols(program, inputs.reshape(-1, 1, 1))
+        symbols: Any = _Symbols(program, inputs)[:, None, None]
         try:
             result = method(family.given_predictors(own, cpd.values, symbols[1:]), symbols[0])
         except (TypeError, AttributeError):
             return None
-        outputs = program.places(result).ravel().tolist()
-        programs[name] = {"steps": list(program.steps), "outputs": outputs}
-    return programs, np.reshape(constants, (len(constants), cpd.size)).T
+        outputs = enumerate(program.names(result).ravel())
+        body = program.body + "".join(f"out[{k}*n+d]={output};" for k, output in outputs)
+        source = f"(x,predictors,constants,n,out)=>{{for(let d=0;d<n;d++){{{body}}}return out}}"
+        formulas[name] = Formula(source)
+    return formulas, np.reshape(constants, (len(constants), cpd.size)).T

@@ -4,7 +4,6 @@ The arrays go into the page as compressed bytes, which ``script/engine/model.js`
 """
 
 import base64
-import json
 import math
 import zlib
 from collections.abc import Mapping
@@ -58,11 +57,6 @@ def deflated(content: bytes | bytearray) -> str:
     runs = zlib.compressobj(strategy=zlib.Z_RLE)
     codings = zlib.compress(content, 1), runs.compress(content) + runs.flush()
     return base64.b64encode(min(codings, key=len)).decode()
-
-
-def deflated_json(content: Any) -> str:
-    text = json.dumps(content, separators=(",", ":"), allow_nan=False, default=lambda x: x.item())
-    return deflated(text.encode())
 
 
 class Packer:

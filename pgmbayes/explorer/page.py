@@ -2,10 +2,10 @@
 
 import base64
 import hashlib
+import json
 import os
 import posixpath
 import re
-from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -16,14 +16,25 @@ from pgmbayes.data import skips
 from pgmbayes.data.schema import EMPTY, Array, Discrete, Schema
 from pgmbayes.disclosure.pages import Shown
 from pgmbayes.errors import DataError, TooLarge, require_share
-from pgmbayes.explorer.cards import arrange_cards, describe_cards
+from pgmbayes.explorer.cards import arrange_cards, describe_cards, describe_overview
 from pgmbayes.explorer.forms import Json, finite
-from pgmbayes.explorer.members import Packer, deflated, deflated_json, kept_draws, members_of
+from pgmbayes.explorer.formulas import Formula, recorded, source_file
+from pgmbayes.explorer.members import Packer, deflated, kept_draws, members_of
+from pgmbayes.families.distributions import Student
+from pgmbayes.inference.engines.importance import FEWEST_EFFECTIVE, FEWEST_USABLE, WANTED_EFFECTIVE
 from pgmbayes.inference.engines.simulation import simulate
-from pgmbayes.inference.misfit import LARGEST, RAREST, reach
+from pgmbayes.inference.misfit import (
+    LARGEST,
+    RAREST,
+    normal_loadings,
+    reach,
+    widened,
+    widened_shares,
+)
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import html
+from pgmbayes.report.findings import subject
 from pgmbayes.report.tables import both_verdicts, computation, suitability
 from pgmbayes.report.words import counted
 
@@ -49,37 +60,43 @@ def write_explorer(
     """Write the page. A posterior is checked, unless ``check`` and ``fit`` are given."""
     require_share("prob", prob)
     with replacing(path) as draft:
-        kept_rows = {"rows": _packed_rows(source)} if rows else {}
+        kept_rows = {"rows": _rows(source)} if rows else {}
         fitted: Any = getattr(source, "_fitted", source)
         shown = Shown.of(fitted, rows or small_cells or isinstance(source, Network))
         safe = source if isinstance(source, Network) else source._like(shown.posterior)
-        description, packed = contents(safe, prob)
+        description, members, numbers = contents(safe, prob)
         for name, variable in zip(source.schema, description["variables"], strict=True):
             own: Any = name
             if (rare := shown.rare.get(own if own in fitted.schema else own[0])) is not None:
                 variable["withheld"] = np.flatnonzero(rare).tolist()
         description["misfit"] = None if isinstance(source, Network) else _misfit(source, prob)
-        script = _bundled("page.js")
-        template = jinja2.Template(_source_file("templates/explorer.html"), autoescape=True)
+        recording = _Recording()
+        packed = {
+            name: deflated(recording.json(part).encode())
+            for name, part in {"members": members, **kept_rows}.items()
+        }
+        description = json.loads(recording.json(description))
+        scripts = {"recorded": recording.script, "script": _bundled("page.js")}
+        digests = (hashlib.sha256(script.encode()).digest() for script in scripts.values())
+        template = jinja2.Template(source_file("templates/explorer.html"), autoescape=True)
         page = template.render(
             **_headings(source),
             verdicts=[] if isinstance(source, Network) else _verdicts(fitted, shown, check, fit),
             withheld=shown.note,
             caveats=(*getattr(source, "caveats", ()), *_skipped(source.schema)),
-            causal=description["causal"],
             description=description,
-            packed=packed | kept_rows,
+            packed=packed | {"numbers": deflated(numbers)},
             has_rows=rows,
-            style=_source_file("templates/explorer.css"),
+            style=source_file("templates/explorer.css"),
             worker=_bundled("worker.js"),
-            script=script,
-            digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            digests=[base64.b64encode(digest).decode() for digest in digests],
+            **scripts,
         )
         draft.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
-def contents(source: Network | Posterior, prob: float) -> tuple[Json, dict[str, str]]:
-    """Return what the page shows, and the networks that it computes with."""
+def contents(source: Network | Posterior, prob: float) -> tuple[Json, list[Json], bytearray]:
+    """Return what the page shows, the networks that it computes with, and their numbers."""
     kept, packer, rng = kept_draws(source), Packer(), np.random.default_rng(0)
     network = source if isinstance(source, Network) else source._at_means()
     sample = simulate(network._source.main, SIMULATED_ROWS, rng)
@@ -91,12 +108,44 @@ def contents(source: Network | Posterior, prob: float) -> tuple[Json, dict[str, 
         "prob": float(prob),
         "draws": getattr(source, "size", 0),
         "structures": len(members),
-        "target": source.schema.positions.get(getattr(source, "target", None)),
+        **describe_overview(source, prob),
         "learned": record is not None and record.search is not None,
         "causal": network.diagram.causal,
+        "particles": {
+            "fewest": FEWEST_USABLE,
+            "rough": FEWEST_EFFECTIVE,
+            "wanted": WANTED_EFFECTIVE,
+        },
         "gridError": max(node["form"].get("error", 0) for own in members for node in own["nodes"]),
     }
-    return description, {"members": deflated_json(members), "numbers": deflated(packer.buffer)}
+    return description, members, packer.buffer
+
+
+class _Recording:
+    """The formulas of a page: those that all pages have, and those that its JSON refers to."""
+
+    def __init__(self) -> None:
+        self.names = {
+            recorded(lambda x, *own: Student(*own).logpdf(x), 3): "gaussianLogpdf",
+            recorded(lambda x, *own: Student(*own).cdf(x), 3): "gaussianCdf",
+            recorded(lambda level, *own: Student(*own).ppf(level), 3): "gaussianPpf",
+            recorded(normal_loadings, 2): "normalLoadings",
+            recorded(widened, 4): "widened",
+            recorded(widened_shares, 4): "widenedShares",
+        }
+
+    def json(self, content: Any) -> str:
+        return json.dumps(content, separators=(",", ":"), allow_nan=False, default=self._plain)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, Formula):
+            return {"formula": self.names.setdefault(value, f"f{len(self.names)}")}
+        return value.tolist()
+
+    @property
+    def script(self) -> str:
+        entries = ",\n".join(f"{name}:{formula.source}" for formula, name in self.names.items())
+        return f"self.recorded=(np)=>({{{entries}}});\n"
 
 
 def _misfit(posterior: Posterior, prob: float) -> Json | None:
@@ -137,6 +186,10 @@ def _headings(source: Network | Posterior) -> dict[str, str]:
             "subtitle": f"{variables}, with given parameters, so the answers have no intervals.",
         }
     design = source.record.design or ""
+    if not source.record.diagram.causal:
+        about = "what" if (target := subject(source)) is None else target
+        size = f"{counted(source.record.size, 'row')} of {counted(len(source.schema), 'variable')}"
+        return {"title": f"What goes with {about}?", "subtitle": f"Learned from {size}. {design}"}
     about = "" if source.target is None else f" for {source.target}"
     several = (
         f", averaged over {len(source._members):,} structures" if len(source._members) > 1 else ""
@@ -162,7 +215,7 @@ def _verdicts(posterior: Posterior, shown: Shown, check: Any, fit: Any) -> list[
     ]
 
 
-def _packed_rows(posterior: Any) -> str:
+def _rows(posterior: Any) -> Json:
     """Return the rows of the data as codes and numbers, with None for an empty cell."""
     if (rows := posterior.record.rows) is None:
         raise DataError(
@@ -181,16 +234,12 @@ def _packed_rows(posterior: Any) -> str:
         else finite([float(f"{x:.12g}") for x in _with_zeros(rows.values(name))])
         for name, variable in rows.schema.items()
     ]
-    return deflated_json({"columns": columns, "weights": finite(rows.frequencies)})
+    return {"columns": columns, "weights": finite(rows.frequencies)}
 
 
 def _with_zeros(values: Array) -> Array:
     """Restore the zeros that came back from standard units as tiny numbers."""
     return np.where(np.abs(values) < 1e-14 * np.nanmax(np.abs(values), initial=0), 0, values)
-
-
-def _source_file(path: str) -> str:
-    return files(__package__).joinpath(path).read_text(encoding="utf-8")
 
 
 def _bundled(entry: str) -> str:
@@ -201,7 +250,7 @@ def _bundled(entry: str) -> str:
     modules: dict[str, str] = {}
 
     def include(path: str) -> None:
-        text = _source_file(f"script/{path}")
+        text = source_file(f"script/{path}")
         for imported in IMPORT.findall(text):
             other = posixpath.normpath(posixpath.join(posixpath.dirname(path), imported))
             if other not in modules:

@@ -61,6 +61,8 @@ def payload_of(path):
     )
     members, buffer = (zlib.decompress(base64.b64decode(packed[k])) for k in ("members", "numbers"))
     members = json.loads(members)
+    formulas = re.search(r'(?s)id="recorded">(.*?)</script>', page)[1]
+    description["formulas"] = [float(x) for x in re.findall(r"-?\d+\.\d+(?:e.\d+)?", formulas)]
     exact = [
         {
             f"{kind} {name}": np.frombuffer(buffer, "<f8", place["length"], place["start"])

@@ -59,10 +59,12 @@ def test_the_report_shows_neither_her_cell_nor_a_total_that_has_it(path):
 @pytest.mark.parametrize("options", [PLAIN, {"transform": "auto"}], ids=["plain", "auto"])
 def test_the_explorer_holds_no_rows_own_number(path, options):
     table = staff()
-    pb.learn(table, "left", **options).posterior(draws=200).write_explorer(path)
+    posterior = pb.learn(table, "left", **options).posterior(draws=200)
+    posterior.write_explorer(path)
+    scales = map(vars, shown(posterior).schema.continuous)
     description, members, exact = payload_of(path)
-    held = numbers_in([description["variables"], members, exact])
-    held = np.r_[in_every_unit(held, description["variables"]), printed_numbers(path)]
+    held = numbers_in([description["variables"], description["formulas"], members, exact])
+    held = np.r_[in_every_unit(held, scales), printed_numbers(path)]
     for name in ("pay", "bonus"):
         assert not [own for own in table[name] if own % 1 and holds(held, own, 1e-9)]
     assert not holds(held, HER["pay"], 1e-3)
@@ -75,7 +77,9 @@ def test_the_explorers_numbers_do_not_depend_on_her_pay(path):
             path
         )
         description, _, exact = payload_of(path)
-        return numbers_in([description["variables"], exact])
+        return numbers_in(
+            [description[key] for key in ("variables", "formulas", "drivers")] + exact
+        )
 
     assert exported(400_000) == pytest.approx(exported(900_000), abs=1e-6)
 

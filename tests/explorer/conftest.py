@@ -16,13 +16,13 @@ def tab():
 def explore(tab, tmp_path):
     """A function that writes a model's page and opens it, or opens a link."""
 
-    def opened(source, size=(1100, 600), **options):
+    def opened(source, size=(1100, 600), view="network", **options):
         if isinstance(source, str):
             tab.page.goto("about:blank")
             return tab.open(source, size)
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
         source.write_explorer(path, **options)
-        return tab.open(path.as_uri(), size)
+        return tab.open(f"{path.as_uri()}#view={view}", size)
 
     tab.faults.clear()
     yield opened

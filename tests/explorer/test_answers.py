@@ -1,8 +1,6 @@
 """Each kind of model, clicked in Chromium and held against Python's answers."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,8 +67,6 @@ def test_two_ranges_are_simulated_and_say_so(explore, penguins):
     assert_close(reader, posterior, given)
     assert "Simulated with" in reader.text("#status")
     assert "Monte Carlo error: up to ±" in reader.text("#status")
-    assert posterior.probability({"species": "Gentoo"}, given).mean < 0.01
-    assert "the interval may be too narrow" in reader.text("#status")
 
 
 def test_cpds_that_depend_on_each_other_weight_their_draws(explore, clinic):
@@ -144,7 +140,7 @@ def test_regressions_are_exact_given_their_numeric_parents(explore, regressions)
         reader.type(name, value)
     assert_equal(reader, regressions, given)
     reader.type("visits", 1.5)
-    assert "visits = 1.5 cannot occur" in reader.text("#problem")
+    assert "visits is 1.5 cannot occur" in reader.text("#problem")
 
 
 def test_random_intercepts_and_an_offset_are_exact(explore):
@@ -182,6 +178,59 @@ def test_an_analysis(explore, penguins):
     reader.type("body_mass_g", 3700)
     reader.type("flipper_length_mm", 197)
     assert_equal(reader, posterior, given)
+
+
+def long_tailed(size=1500):
+    """Return counts of which most are zero and a few are in the hundreds."""
+    rng = np.random.default_rng(0)
+    ill = rng.random(size) < 0.3
+    need = rng.lognormal(ill - 1.0, 1.5)
+    counts = {"calls": rng.poisson(need), "visits": rng.poisson(2 * need**0.5 + 2 * ill)}
+    return pd.DataFrame({"ill": np.where(ill, "yes", "no"), **counts})
+
+
+def test_the_mean_of_a_long_tail_has_pythons_interval(explore):
+    posterior = pb.analyze(long_tailed(), "visits", draws=200)
+    reader = explore(posterior, small_cells=True)
+    for text, given in {"": {}, "> 10": {"visits": pb.above(10)}}.items():
+        reader.type("visits", text)
+        assert_close(reader, posterior, given)
+        own, true = reader.estimates()["calls"][0], posterior.expectation("calls", given)
+        width = true.upper - true.lower
+        assert own["upper"] - own["lower"] == pytest.approx(width, rel=0.25)
+        assert own["endError"] < width / 6
+
+
+def test_a_long_tail_has_the_interval_of_each_draws_own_answer(explore):
+    """With few rows the draws' tails are far apart, and a lognormal's mean is known exactly."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=25), "cost": rng.lognormal(0, 1.3, 25)})
+    rows["bill"] = np.log(rows["cost"]) + rng.normal(size=25)
+    families = {"cost": pb.Linear(log=True), "bill": pb.Linear()}
+    dag = {"x": [], "cost": [], "bill": ["cost"]}
+    posterior = pb.fit(rows, dag, families=families, misfit=False).posterior(draws=200)
+    reader = explore(posterior, small_cells=True)
+    reader.type("bill", "> -1000")
+    assert "Simulated" in reader.text("#status")
+    own, true = reader.estimates()["cost"][0], posterior.expectation("cost")
+    assert true.method != "simulation"
+    ends = pytest.approx((true.lower, true.upper), abs=2 * own["endError"])
+    assert (own["lower"], own["upper"]) == ends
+    assert own["endError"] < (true.upper - true.lower) / 6
+
+
+def test_evidence_that_too_few_particles_agree_with_is_refused_as_in_python(explore):
+    tables = {"x": pb.LinearGaussian(0, 1), "y": pb.LinearGaussian([0, 1], 0.05)}
+    tables["z"] = pb.LinearGaussian([0, 1], 1)
+    network = pb.Network.from_tables({}, {"y": ["x"], "z": ["x"]}, tables)
+    reader = explore(network)
+    reader.type("z", "> -9")
+    reader.type("y", "> 2")
+    assert_close(reader, network, {"z": pb.above(-9), "y": pb.above(2)}, names=["x"])
+    reader.type("y", "> 5.5")
+    assert "Too few simulated cases" in reader.text("#problem")
+    with pytest.raises(pb.ImpossibleEvidence, match="Too few simulated cases"):
+        network.query("x", {"z": pb.above(-9), "y": pb.above(5.5)}, engine="simulation")
 
 
 def test_thinned_draws_of_an_imputed_analysis_are_pythons_own(explore, penguins, monkeypatch):
@@ -318,11 +367,6 @@ def test_a_new_regression_in_plain_numpy_is_exact(explore):
     reader.type("visits", 4)
     assert_equal(reader, posterior, {"visits": 4})
     assert "tabulated" not in reader.text("#status")
-
-
-def test_the_script_has_every_function_that_a_formula_may_call():
-    script = (Path(formulas.__file__).parent / "script/families/regression.js").read_text()
-    assert set(re.findall(r"^  (\w+): ", script, re.MULTILINE)) == {*formulas.FUNCTIONS, "where"}
 
 
 def test_intervals_and_changes_include_the_misfit(explore):

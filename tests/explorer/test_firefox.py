@@ -3,6 +3,7 @@
 import pytest
 from marionette_driver import By
 
+import pgmbayes as pb
 from tests.explorer.firefox import estimates, firefox
 
 
@@ -21,3 +22,16 @@ def test_a_click_gives_pythons_exact_answer(browser, clinic, tmp_path):
     true = posterior.probability({"cancer": "yes"}, {"cough": "yes"})
     expected = pytest.approx([true.mean, true.lower, true.upper], rel=1e-4)
     assert [own["value"], own["lower"], own["upper"]] == expected
+
+
+def test_the_overview_of_an_analysis_simulates_and_reopens(browser, penguins, tmp_path):
+    posterior = pb.analyze(penguins[["island", "bill_depth_mm", "body_mass_g"]], "body_mass_g")
+    posterior.write_explorer(tmp_path / "page.html")
+    browser.navigate((tmp_path / "page.html").as_uri())
+    browser.find_element(By.XPATH, "//*[@id='drivers']//button[.='Dream']").click()
+    shown, true = estimates(browser), posterior.expectation("body_mass_g", {"island": "Dream"})
+    (own,) = shown["body_mass_g"]
+    assert own["value"] == pytest.approx(true.mean, abs=4 * (own["error"] + true.mcse))
+    assert "lower than among all cases" in browser.find_element(By.ID, "answer").text
+    browser.refresh()
+    assert estimates(browser) == shown

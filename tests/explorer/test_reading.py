@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
+from pgmbayes.report.findings import findings, group_name
 from tests.disclosure import planted
-from tests.explorer.agreement import assert_equal
+from tests.explorer.agreement import assert_close, assert_equal
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgmbayes.PgmBayesWarning")
 
@@ -35,6 +36,34 @@ def test_a_pinned_scenario_an_intervention_and_their_link(explore, clinic):
     other.press("Open")
     assert other.estimates() == shown
     assert 'left out: ["age","3"]' in other.text("#cautions")
+    other.press("Link")
+    for text in ("", "no link", "elsewhere.html#chapter-2"):
+        other.page.fill("#pasted", text)
+        other.press("Open")
+        assert other.estimates() == shown
+
+
+def test_an_analysis_opens_on_the_reports_findings_and_its_link_shows_the_same(explore, penguins):
+    posterior = pb.analyze(penguins[["island", "bill_depth_mm", "body_mass_g"]], "body_mass_g")
+    reader, found = explore(posterior, view="", small_cells=True), findings(posterior)
+    assert reader.text("#answer").startswith("Among all cases\n\nThe average of body_mass_g")
+    assert not reader.card("island").is_visible()
+    for panel, own in zip(reader.page.locator(".driver").all(), found, strict=True):
+        assert panel.locator("h3").inner_text() == own.variable
+        low, high = (f"{estimate.mean:,.0f}" for estimate in own.estimates)
+        assert panel.locator(".value").all_inner_texts() == [high, low]
+
+    # The second choice comes while the page is still working on the first.
+    (middle,) = (own.choices[1] for own in found if own.variable == "bill_depth_mm")
+    reader.press("Dream")
+    reader.press(group_name(middle))
+    assert_close(reader, posterior, {"island": "Dream", "bill_depth_mm": middle})
+    assert " lower than among all cases" in reader.text("#answer")
+    reader.press("Network")
+    reader.card("bill_depth_mm").locator(".name").click()
+    seen = reader.estimates(), reader.text("main")
+    other = explore(reader.page.url)
+    assert (other.estimates(), other.text("main")) == seen
 
 
 @pytest.mark.parametrize("confidence", [None, 20])
@@ -43,7 +72,7 @@ def test_impossible_evidence_is_explained_and_undone(explore, clinic, confidence
     reader = explore(source)
     for name, state in [("smoker", "yes"), ("flu", "yes"), ("either", "no")]:
         reader.click(name, state)
-    assert "model: flu = yes and either = no cannot occur together." in reader.text("#problem")
+    assert "model: flu is yes and either is no cannot occur together." in reader.text("#problem")
     assert "%" not in reader.card("cough").inner_text()
     reader.page.locator("#problem").get_by_text("Undo").click()
     assert_equal(reader, source, {"smoker": "yes", "flu": "yes"})
@@ -72,10 +101,14 @@ def test_expected_utilities_and_the_policy(explore):
     assert f"{posterior.decide().expected_utility.mean:.1f}" in reader.text("#focus")
 
     reader.click("seen", "good")
-    assert "seen = good cannot be known before the decision test" in reader.text("#problem")
+    assert "seen is good cannot be known before the decision test" in reader.text("#problem")
     reader.click("test", "yes")
     true = posterior.decide({"test": "yes", "seen": "good"}).expected_utility
     assert reader.estimates()["drill"][0]["value"] == pytest.approx(true.mean)
+    reader.click("drill", "no")
+    advice = f"The best action for drill is yes, with an expected utility of {true.mean:.1f}."
+    assert reader.text("#focus").startswith("With your choice")
+    assert advice in reader.text("#focus")
 
 
 def test_the_keyboard_alone_searches_sets_and_undoes(explore, clinic):
@@ -112,7 +145,7 @@ def test_numbers_by_pointer_bad_text_and_extrapolation(explore, penguins):
 
     reader.type("body_mass_g", "4,5")
     assert "Type a number" in mass.locator("input").evaluate("input => input.validationMessage")
-    assert reader.text("#findings") == f"body_mass_g from {low:g} to {high:g} ×"
+    assert reader.text("#findings") == f"body_mass_g is from {low:g} to {high:g} ×"
     reader.press("Intervene")
     reader.type("body_mass_g", 9000)
     assert "outside the data, nearly all of which are between 2000 and 7000" in reader.text(
@@ -129,12 +162,20 @@ def test_names_stay_text_and_fit_a_phone(explore):
     reader = explore(posterior, size=(360, 700))
     reader.click(names[1], names[0])
     assert_equal(reader, posterior, {names[1]: names[0]}, names=[names[0]])
-    assert reader.text("#findings") == f"{names[1]} = {names[0]} ×"
+    assert reader.text("#findings") == f"{names[1]} is {names[0]} ×"
     assert reader.page.title() == f"Bayesian network for {names[0]}"
     assert reader.page.locator("img").count() == 0
     overflow = "all => all.map(one => one.scrollWidth - one.clientWidth)"
     assert reader.page.locator("html, #viewport, #scenarios").evaluate_all(overflow) == [0, 0, 0]
-    assert explore(reader.page.url).text("#findings") == f"{names[1]} = {names[0]} ×"
+    assert explore(reader.page.url, (360, 700)).text("#findings") == f"{names[1]} is {names[0]} ×"
+
+    reader.press("Pin")
+    reader.card(names[2]).locator(".name").click()
+    details = reader.page.locator("aside").bounding_box()
+    assert details["y"] >= 0.6 * 700
+    reader.card(names[1]).evaluate("card => card.scrollIntoView()")
+    card = reader.card(names[1]).bounding_box()
+    assert 0 <= card["y"] < card["y"] + card["height"] < details["y"]
 
 
 def test_a_failed_fit_is_in_sight(explore):

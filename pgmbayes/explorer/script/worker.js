@@ -59,14 +59,17 @@ const pause = () =>
 let loading;
 let latest;
 
-/** With nothing pinned, a scenario is compared with no evidence, as far as that has been worked out. */
+/**
+ * With nothing pinned, a scenario is compared with no evidence. Both are worked out to the end, so
+ * that the last reply does not depend on what was asked before.
+ */
 async function serve({ id, findings, pinned }) {
   const model = await loading;
   if (id !== latest) return;
   const reference = pinned ?? (Object.keys(findings).length ? {} : null);
   const other = reference && jobFor(model, reference);
   const job = jobFor(model, findings);
-  const isReady = () => !other || other.done || (!pinned && other.answer?.count > 0);
+  const isReady = () => !other || other.done;
   for (let news = true; id === latest; await pause()) {
     const otherTurn = !isReady() && (pinned || job.done);
     news = advance(job) || (otherTurn && advance(other)) || news;
@@ -84,7 +87,7 @@ async function serve({ id, findings, pinned }) {
 
 self.onmessage = ({ data }) => {
   if (data.description) {
-    loading = loadModel(data.description, data.packed);
+    loading = loadModel(data.description, JSON.parse(data.packed));
     return;
   }
   latest = data.id;

@@ -1,7 +1,7 @@
 // Gaussian nodes that hidden Gaussian nodes join together. Given their discrete parents they are
 // jointly normal, so each is added in turn and each observation is taken in as in a Kalman filter.
 
-import { gaussianMean } from "../families/scales.js";
+import { gaussianMean } from "../families/cpd.js";
 import { LOG_ROOT_2PI, normalCdf, normalDensity, normalQuantile } from "../families/special.js";
 
 const RANGE_STRATA = 200;

@@ -113,7 +113,8 @@ export function premature(model, findings) {
 
 /**
  * Return the answer under the best policy, or null if it is not exact. An action's value is the
- * expected utility of taking it whatever is seen, with the other decisions made for the best.
+ * expected utility of taking it whatever is seen, with the other decisions made for the best. The
+ * `advice` has the actions that the best policy takes, also where the reader has chosen another.
  */
 export function* strategyFor(model, findings) {
   const best = yield* solved(model, findings);
@@ -127,5 +128,21 @@ export function* strategyFor(model, findings) {
     }
     policies[index] = yield* policyOf(model, best, index);
   }
-  return { ...best.answer, utilities: best.utilities, total: best.total, actions, policies };
+  const advice = [];
+  for (const { index } of model.decisions) {
+    const { [index]: chosen, ...others } = findings;
+    const free = chosen ? !premature(model, others) && (yield* solved(model, others)) : best;
+    if (!free?.total) continue;
+    const { offset, states } = model.variables[index];
+    const taken = [...states.keys()].filter((k) => free.answer.point[offset + k] > UNREACHABLE);
+    advice.push({ index, actions: taken, value: free.total.point });
+  }
+  return {
+    ...best.answer,
+    utilities: best.utilities,
+    total: best.total,
+    actions,
+    policies,
+    advice,
+  };
 }

@@ -1,28 +1,25 @@
 // The reader's findings in codes and standard units, as in inference/evidence.py.
 
-import { boundary, encode, groupLevels } from "../families/scales.js";
 import { countBelow } from "../families/special.js";
 
 /** A bound moves this far to pass a point mass, or to stop short of it. */
 const BESIDE = 1e-7;
 
+/** Return a range's ends in standard units or, for a grouped number, each group's cdf there. */
+export function endsOf({ below, upTo }, { low = -Infinity, high = Infinity, lowOpen, highOpen }) {
+  return [(lowOpen ? upTo : below)(low), (highOpen ? below : upTo)(high)];
+}
+
 function coded(variable, { states, value, range }) {
   if (states?.length === 1) return { value: states[0] };
   if (states) return { weights: variable.states.map((_, code) => Number(states.includes(code))) };
   if (!range) {
-    return { value: variable.groups ? countBelow(variable.cuts, value) : encode(variable, value) };
+    return { value: variable.groups ? countBelow(variable.cuts, value) : variable.encode(value) };
   }
-  if (variable.groups) {
-    const levels = variable.groups.map((group) => groupLevels(group, range));
-    return { weights: levels.map(([under, upto]) => Math.max(upto - under, 0)) };
-  }
-  const end = (x, past) => boundary(variable, x, past) + (past ? BESIDE : -BESIDE);
-  return {
-    ends: [
-      end(range.low ?? -Infinity, Boolean(range.lowOpen)),
-      end(range.high ?? Infinity, !range.highOpen),
-    ],
-  };
+  const [low, high] = endsOf(variable, range);
+  if (variable.groups) return { weights: high.map((level, k) => Math.max(level - low[k], 0)) };
+  const beside = (past) => (past ? BESIDE : -BESIDE);
+  return { ends: [low + beside(range.lowOpen), high + beside(!range.highOpen)] };
 }
 
 /**

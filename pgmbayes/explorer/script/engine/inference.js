@@ -6,12 +6,15 @@
 import { Evidence } from "./evidence.js";
 import { Exact } from "./exact.js";
 import { fromLogs, sum, varianceOf } from "./model.js";
-import { ROUNDS, Simulation } from "./simulation.js";
+import { HALVINGS, ROUNDS, Simulation } from "./simulation.js";
 
 /** Past this much arithmetic, the mean network's answer is shown while the draws are worked out. */
 const NOTICEABLE_WORK = 2e7;
-/** A simulation stops at this part of the draws' variance, or at this error of a probability. */
-const [SETTLED_VARIANCE, SETTLED_PROBABILITY] = [0.04, 0.0005];
+/**
+ * A simulation stops at this error of a probability, or at this part of the draws' variance for
+ * each batch that it has taken. So a quick answer is made precise, and a slow one is not drawn out.
+ */
+const [SETTLED_PROBABILITY, SETTLED_VARIANCE] = [0.0005, 0.0025];
 
 /** Mix the points by each member's probability given the evidence, and put the draws side by side. */
 function mixed(members, answers) {
@@ -26,13 +29,13 @@ function mixed(members, answers) {
   const ids = answers.flatMap(({ count }, m) =>
     Array.from({ length: count }, (_, d) => members[m].first + d),
   );
-  const joined = (key) => {
+  const joined = (arrayOf) => {
     const out = new Float64Array(answers[0].point.length * ids.length);
     let end = 0;
     for (let k = 0; k < answers[0].point.length; k++) {
-      for (const { count, [key]: all } of answers) {
-        if (count) out.set(all.subarray(k * count, (k + 1) * count), end);
-        end += count;
+      for (const own of answers.filter(({ count }) => count)) {
+        out.set(arrayOf(own).subarray(k * own.count, (k + 1) * own.count), end);
+        end += own.count;
       }
     }
     return out;
@@ -45,7 +48,7 @@ function mixed(members, answers) {
     count: ids.length,
     logEvidence,
   };
-  answer.draws = joined("draws");
+  answer.draws = joined((own) => own.draws);
   answer.closedForm = members.length === 1 && answers[0].closedForm;
   answer.effective =
     1 / sum(answers.map((own, m) => (own.count ? shares[m] ** 2 * concentration(own) : 0)));
@@ -53,10 +56,10 @@ function mixed(members, answers) {
   const squares = (k) => sum(shares.map((share, m) => share && (share * answers[m].error[k]) ** 2));
   return {
     ...answer,
-    noise: joined("noise"),
+    noise: HALVINGS.map((_, g) => joined((own) => own.noise[g])),
     error: answer.point.map((_, k) => Math.sqrt(squares(k))),
     particles: sum(answers.map((own) => own.particles)),
-    batches: 1 / sum(shares.map((share, m) => share && share ** 2 / answers[m].batches)),
+    usable: 1 / sum(shares.map((share, m) => share && share ** 2 / answers[m].usable)),
   };
 }
 
@@ -84,16 +87,19 @@ const simulations = (model, evidence) =>
   model.members.map((member) => new Simulation(model, member, evidence, 1 / model.members.length));
 
 /** Say whether every error is too small to show, or small beside the spread of the draws. */
-function isSettled({ variables }, { error, draws, noise, count, batches }) {
+function isSettled({ variables, particles }, { error, draws, noise, count, usable }, batches) {
   const settled = (k, least) => {
-    const [spread, noisy] = [draws, noise].map(
+    const [spread, ...noisy] = [draws, ...noise].map(
       (all) => count && varianceOf(all.subarray(k * count, (k + 1) * count)),
     );
-    return !(error[k] ** 2 + noisy > least ** 2 + SETTLED_VARIANCE * spread);
+    return !(
+      error[k] ** 2 + sum(noisy) / noisy.length >
+      least ** 2 + SETTLED_VARIANCE * batches * spread
+    );
   };
   const everyOutput = ({ offset, states }) =>
     states?.every((_, k) => settled(offset + k, SETTLED_PROBABILITY)) ?? settled(offset, 1e-12);
-  return batches > ROUNDS[0] / 2 + 1 && variables.every(everyOutput);
+  return usable > particles.wanted && variables.every(everyOutput);
 }
 
 function* simulatedAnswer(model, evidence) {
@@ -105,14 +111,14 @@ function* simulatedAnswer(model, evidence) {
     );
   for (const batches of ROUNDS) {
     for (const run of runs) yield* run.grow(batches);
-    if (runs.every((run) => !run.batches.length)) continue;
+    if (!(current().usable > model.particles.fewest)) continue;
     if (batches === ROUNDS[0]) yield current();
     for (const run of runs) yield* run.reweight();
     const answer = current();
-    if (batches === ROUNDS.at(-1) || isSettled(model, answer)) break;
+    if (batches === ROUNDS.at(-1) || isSettled(model, answer, batches)) return answer;
     yield answer;
   }
-  return { ...current(), simulated: true };
+  return { impossible: true, simulated: true };
 }
 
 export function* answerTo(model, findings) {

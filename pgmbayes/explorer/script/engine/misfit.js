@@ -1,24 +1,17 @@
 // The network's misfit in an answer's interval, as in inference/misfit.py.
 
-import { clip, normalCdf, normalDensity, normalQuantile } from "../families/special.js";
+import { RECORDED } from "../families/formulas.js";
+import { normalQuantile } from "../families/special.js";
 import { Evidence } from "./evidence.js";
 import { sum } from "./model.js";
 
 const [SHARE, MEAN] = [0, 1];
+const { normalLoadings, widened, widenedShares } = RECORDED;
 
 /** A number's standard deviation comes from its histogram, and may be off by this part. */
 const SPREAD_ERROR = 0.1;
 
 const squared = (vector) => sum(vector.map((x) => x * x));
-
-/** Return the means of the first two Hermite polynomials of a standard normal in a range. */
-function normalLoadings(from, to) {
-  const [low, high] = [clip(from, -7, 7), clip(to, -7, 7)];
-  const [mass, middle] = [normalCdf(high) - normalCdf(low), (low + high) / 2];
-  if (mass <= 1e-6) return [middle, (middle ** 2 - 1) / Math.SQRT2];
-  const [a, b] = [normalDensity(low), normalDensity(high)];
-  return [(a - b) / mass, (low * a - high * b) / mass / Math.SQRT2];
-}
 
 function stateLoadings({ groups }, shares, { value, weights }, rarest) {
   const raw = shares.map((share, k) => (weights ? weights[k] * share : Number(k === value)));
@@ -40,7 +33,7 @@ function isCounted(nodes, index, evidence, uneven) {
   const counts = (i) => {
     const { size, variable, parents } = nodes[i];
     if (!isPlain(nodes[i])) return false;
-    if (!size) return i === index && !variable.transform && !given.includes(i);
+    if (!size) return i === index && !variable.transformed && !given.includes(i);
     return !variable.groups || evidence.fixes(i) || (i === index && !parents.length);
   };
   const isTable = (members) =>
@@ -122,15 +115,6 @@ export class Discrepancies {
   }
 }
 
-/** Add a half-width to each side of an interval, in quadrature. */
-function widened(value, lower, upper, half) {
-  const middle = clip(value, lower, upper);
-  return [middle - Math.hypot(middle - lower, half), middle + Math.hypot(upper - middle, half)];
-}
-
-const angle = (share) => 2 * Math.asin(Math.sqrt(clip(share, 0, 1)));
-const shareAt = (x) => Math.sin(clip(x, 0, Math.PI) / 2) ** 2;
-
 /** Return an estimate whose interval includes a discrepancy. `reach` is that of variance 1. */
 export function withMisfit(estimate, discrepancy, reach) {
   const { value, lower, upper, endError } = estimate;
@@ -138,8 +122,7 @@ export function withMisfit(estimate, discrepancy, reach) {
   const { variance, spread, floor } = discrepancy;
   const half = reach * Math.sqrt(variance);
   if (spread === undefined) {
-    if (upper <= 0 || lower >= 1) return estimate;
-    const ends = widened(angle(value), angle(lower), angle(upper), half).map(shareAt);
+    const ends = widenedShares(value, lower, upper, half);
     return { ...estimate, lower: ends[0], upper: ends[1] };
   }
   const ends = widened(value, lower, upper, half * spread);

@@ -3,9 +3,9 @@
 
 import { AdaptiveNumber, AdaptiveStates } from "../families/adaptive.js";
 import { Gaussian, Table } from "../families/cpd.js";
+import { withFormulas } from "../families/formulas.js";
 import { Grid, PredictorGrid } from "../families/grid.js";
 import { Regression } from "../families/regression.js";
-import { boundary } from "../families/scales.js";
 
 const KINDS = { AdaptiveNumber, AdaptiveStates, Gaussian, Grid, PredictorGrid, Regression, Table };
 
@@ -26,10 +26,15 @@ export const largest = (values) => values.reduce((most, x) => Math.max(most, x),
 
 /** Return the weights that some logs stand for, scaled to sum to 1, and the log of their sum. */
 export function fromLogs(logs) {
-  const peak = largest(logs.filter((log) => !Number.isNaN(log)));
-  const weights = Float64Array.from(logs, (log) => Math.exp(log - peak) || 0);
-  const total = sum(weights);
-  return [weights.map((weight) => weight / (total || 1)), peak + Math.log(total)];
+  const weights = new Float64Array(logs.length);
+  let [peak, total] = [-Infinity, 0];
+  for (let i = 0; i < logs.length; i++) if (logs[i] > peak) peak = logs[i];
+  for (let i = 0; i < logs.length; i++) {
+    weights[i] = Math.exp(logs[i] - peak) || 0;
+    total += weights[i];
+  }
+  for (let i = 0; i < logs.length; i++) weights[i] /= total || 1;
+  return [weights, peak + Math.log(total)];
 }
 
 async function inflated(base64) {
@@ -78,15 +83,15 @@ function unpacked(buffer, { encoding, start, length, ranges, rows, places }, cou
  * per state, or a number's mean. A number also gets a run of histogram bins from `binOffset` on.
  */
 export async function loadModel(description, packed) {
-  const members = await (await inflated(packed.members)).json();
+  const members = withFormulas(await (await inflated(packed.members)).text());
   const buffer = await (await inflated(packed.numbers)).arrayBuffer();
-  const model = { ...description, members, outputs: 0, bins: 0 };
+  const model = { ...withFormulas(description), members, outputs: 0, bins: 0 };
   if (packed.rows) model.rows = await (await inflated(packed.rows)).json();
   for (const variable of model.variables) {
     Object.assign(variable, { offset: model.outputs, binOffset: model.bins });
     model.outputs += variable.states?.length ?? 1;
     model.bins += variable.edges ? variable.edges.length + 1 : 0;
-    if (!variable.states) variable.cuts = variable.edges.map((edge) => boundary(variable, edge));
+    if (!variable.states) variable.cuts = variable.edges.map((edge) => variable.upTo(edge));
   }
   for (const { nodes } of members) {
     nodes.forEach((node, index) => {
@@ -101,20 +106,33 @@ export async function loadModel(description, packed) {
 }
 
 /**
- * Return a node's CPD under n draws of one set of parameters: "mean", "draws", or the "strata"
+ * Return a node's arrays under n draws of one set of parameters: "mean", "draws", or the "strata"
  * that stand for a closed form. A node that has only a mean has the same in every draw.
  */
-export function cpdOf(node, set = "mean", from = 0, n = 1) {
+function arraysOf(node, set, from, n) {
   const { arrays, count } = node.sets[set] ?? node.sets.mean;
   const taken = { ...arrays };
   for (const [name, all] of n === count ? [] : Object.entries(arrays)) {
-    taken[name] = new Float64Array((all.length / count) * n);
-    for (let row = 0; row < all.length / count; row++) {
-      if (count === 1) taken[name].fill(all[row], row * n, (row + 1) * n);
-      else taken[name].set(all.subarray(row * count + from, row * count + from + n), row * n);
+    const own = new Float64Array((all.length / count) * n);
+    for (let start = 0, i = 0; start < all.length; start += count) {
+      for (let d = 0; d < n; d++) own[i++] = all[count === 1 ? start : start + from + d];
     }
+    taken[name] = own;
   }
-  return new KINDS[node.form.kind](node, taken, n);
+  return taken;
+}
+
+export const cpdOf = (node, set = "mean", from = 0, n = 1) =>
+  new KINDS[node.form.kind](node, arraysOf(node, set, from, n), n);
+
+/** Return the arrays of each of the first draws. What the mean rules out, every draw does. */
+export function singleDraws(node, count) {
+  node.singles ??= Array.from({ length: count }, (_, d) => {
+    const own = arraysOf(node, "draws", d, 1);
+    const { table } = node.sets.mean.arrays;
+    return table ? { table: own.table.map((p, i) => table[i] && p) } : own;
+  });
+  return node.singles;
 }
 
 /** Call `visit(cell)` with each configuration of some discrete nodes in `values`, last fastest. */

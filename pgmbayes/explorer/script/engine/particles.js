@@ -1,11 +1,11 @@
-// Batches of weighted particles from the mean network, by likelihood weighting with resampling.
+// Batches of weighted particles, by likelihood weighting with resampling. Each particle follows one
+// of the posterior's draws, so together they are a sample of the predictive.
 
-import { forMean } from "../families/scales.js";
 import { clip, countBelow } from "../families/special.js";
-import { cpdOf, fromLogs, sum } from "./model.js";
+import { cpdOf, fromLogs, singleDraws, sum } from "./model.js";
 
 /** Return a stream of uniform numbers. It is seeded, so a scenario always gets the same answer. */
-export function uniformStream(...seeds) {
+function uniformStream(...seeds) {
   let state = seeds.reduce(
     (mixed, seed) => Math.imul(mixed ^ (mixed >>> 15), 0x2c1b3c6d) + seed,
     1,
@@ -29,25 +29,38 @@ function stratified(size, random) {
   return levels;
 }
 
-/** Return `count` of the rows by systematic resampling. */
-export function resampled(rows, weights, count, random) {
+/** Return the positions of `count` particles, by systematic resampling. */
+function resampled(weights, count, random) {
   const [chosen, start] = [[], random()];
   let below = 0;
-  rows.forEach((row, i) => {
-    below += weights[i] * count;
-    while (chosen.length < count && chosen.length + start < below) chosen.push(row.slice());
+  weights.forEach((weight, i) => {
+    below += weight * count;
+    while (chosen.length < count && chosen.length + start < below) chosen.push(i);
   });
   return chosen;
 }
 
+const effectiveSize = (weights) => 1 / sum(weights.map((weight) => weight * weight));
+
+/**
+ * A particle is a row with a value for each node, then its draw, and then the place of the first
+ * particle that it descends from. The evidence and its ancestors are `upstream`. The other nodes
+ * cannot change a weight.
+ */
 export class Sampler {
-  /** The evidence and its ancestors are `upstream`. The other nodes cannot change a weight. */
-  constructor(model, { nodes, order }, evidence) {
-    Object.assign(this, { model, evidence, start: evidence.values(nodes) });
+  constructor(model, { nodes, order, independent }, evidence, draws) {
+    Object.assign(this, { model, evidence, draws });
+    this.start = Float64Array.of(...evidence.values(nodes), 0, 0);
     const ancestral = evidence.ancestral(nodes, evidence.observed);
+    // An observation with observed parents says nothing of the other CPDs, unless they are dependent.
+    const apart = independent && model.members.length === 1;
+    const isIdle = ({ index, parents }) =>
+      apart && [index, ...parents].every((i) => evidence.fixes(i));
     const cpds = order
       .filter((index) => !evidence.cut.has(index))
       .map((index) => cpdOf(nodes[index]));
+    for (const cpd of cpds)
+      cpd.singles = draws && !isIdle(cpd.node) && singleDraws(cpd.node, draws);
     this.upstream = cpds.filter(({ node }) => ancestral.has(node.index));
     this.downstream = cpds.filter(({ node }) => !ancestral.has(node.index));
     this.cost = sum(cpds.map((cpd) => 100 + cpd.cost));
@@ -57,6 +70,7 @@ export class Sampler {
   extend(cpd, row, level) {
     const { index, size } = cpd.node;
     const about = this.evidence.about[index];
+    if (cpd.singles) cpd.follow(cpd.singles[row[row.length - 2]]);
     cpd.at(row);
     if (about?.value !== undefined) {
       return size ? Math.log(cpd.probabilities()[about.value]) : cpd.logpdf(about.value)[0];
@@ -76,9 +90,7 @@ export class Sampler {
       row[index] = cpd.quantile(level);
       return 0;
     }
-    const [under, upto] = about.ends.map((end) =>
-      Number.isFinite(end) ? cpd.cdf(end)[0] : Number(end > 0),
-    );
+    const [under, upto] = about.ends.map((end) => cpd.level(end)[0]);
     row[index] = clip(
       cpd.quantile(clip(under + (upto - under) * level, 1e-300, 1 - 1e-15)),
       ...about.ends,
@@ -86,9 +98,19 @@ export class Sampler {
     return Math.log(Math.max(upto - under, 0));
   }
 
-  /** Return particles with their weights, their estimate of the evidence's probability, and their answer. */
-  batch(size, seed) {
-    let rows = Array.from({ length: size }, () => this.start.slice());
+  /**
+   * Return the answer of some particles, their estimate of the evidence's probability and their
+   * effective number, with about `subset` of them kept. It is null if none agrees with the evidence.
+   */
+  batch(size, seed, subset) {
+    const [chance, end] = [uniformStream(...seed, -1), this.start.length];
+    const shift = chance();
+    let rows = Array.from({ length: size }, (_, i) => {
+      const row = this.start.slice();
+      row[end - 2] = Math.floor(((i + shift) * this.draws) / size);
+      row[end - 1] = i;
+      return row;
+    });
     let [logs, logEvidence] = [new Float64Array(size), 0];
     for (const cpd of this.upstream) {
       const random = uniformStream(...seed, cpd.node.index);
@@ -97,8 +119,8 @@ export class Sampler {
       if (!this.evidence.about[cpd.node.index]) continue;
       const [weights, log] = fromLogs(logs);
       if (!(log > -Infinity)) return null;
-      if (sum(weights.map((weight) => weight * weight)) * size > 2) {
-        rows = resampled(rows, weights, size, random);
+      if (effectiveSize(weights) < size / 2) {
+        rows = resampled(weights, size, random).map((i) => rows[i].slice());
         [logs, logEvidence] = [logs.fill(0), logEvidence + log - Math.log(size)];
       }
     }
@@ -116,7 +138,38 @@ export class Sampler {
         this.tally(batch, i, cpd.node, cpd);
       }
     }
-    return batch;
+    // Copies of one particle count as one, so that resampling hides no unlikely evidence.
+    const families = new Float64Array(size);
+    for (let i = 0; i < size; i++) families[rows[i][end - 1]] += weights[i];
+    const kept = subset && this.telling(batch, subset, chance);
+    return { ...batch, rows: null, usable: effectiveSize(families), kept };
+  }
+
+  /**
+   * Return a few of a batch's rows, and weights under which they stand for all. Those in a long tail
+   * or a rare state are preferred, since the draws differ most there.
+   */
+  telling({ rows, weights, point }, count, random) {
+    const scores = new Float64Array(rows.length);
+    for (const { node } of [...this.upstream, ...this.downstream]) {
+      const { variable, size, index } = node;
+      if (!variable || this.evidence.fixes(index)) continue;
+      const own = scores.map((_, i) =>
+        size
+          ? 1 / Math.max(point[variable.offset + rows[i][index]], 1 / rows.length)
+          : (variable.forMean(rows[i][index]) - point[variable.offset]) ** 2,
+      );
+      const mean = sum(own.map((score, i) => weights[i] && weights[i] * score));
+      for (let i = 0; i < rows.length; i++) scores[i] += own[i] / mean || 0;
+    }
+    const typical = sum(scores.map((score, i) => weights[i] && weights[i] * score)) || 1;
+    const [chances] = fromLogs(
+      scores.map((score, i) => Math.log(weights[i] * (typical / 4 + score))),
+    );
+    const kept = new Map();
+    for (const i of resampled(chances, count, random))
+      kept.set(rows[i], (kept.get(rows[i]) ?? 0) + weights[i] / chances[i] / count);
+    return [[...kept.keys()], [...kept.values()]];
   }
 
   /** Add one particle to the answer. Given the node's CPD, the last step is summed exactly. */
@@ -126,7 +179,7 @@ export class Sampler {
     if (!variable || !weight) return;
     if (!size) {
       point[variable.offset] +=
-        weight * (cpd && hasMean(cpd) ? cpd.mean()[0] : forMean(variable, value));
+        weight * (cpd && hasMean(cpd) ? cpd.mean()[0] : variable.forMean(value));
       bins[variable.binOffset + countBelow(variable.cuts, value)] += weight;
     } else if (cpd) {
       const chances = cpd.probabilities();
@@ -138,4 +191,5 @@ export class Sampler {
 }
 
 /** On a transformed scale, only a Gaussian has a formula for its mean in the reader's units. */
-export const hasMean = ({ node }) => !node.variable.transform || node.form.kind === "Gaussian";
+export const hasMean = ({ node }) =>
+  node.size || !node.variable.transformed || node.form.kind === "Gaussian";

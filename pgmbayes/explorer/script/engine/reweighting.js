@@ -1,115 +1,150 @@
-// Each draw's answer from the mean network's particles, weighted by how much likelier the draw makes
-// them. All draws share the particles, so most of the simulation's noise stays out of the interval.
+// Each draw's answer from the particles of all draws. A particle counts for a draw in proportion to
+// its density under that draw, which is the balance heuristic (Veach and Guibas, 1995). These
+// weights are bounded, however far apart the draws' tails are. And since all draws share the
+// particles, most of the simulation's noise stays out of the interval.
 
-import { forMean } from "../families/scales.js";
-import { cpdOf, sum } from "./model.js";
+import { cpdOf, fromLogs, sum } from "./model.js";
 import { hasMean } from "./particles.js";
 
-/** Arrays have a column for each of the n draws, and a last one for the mean network itself. */
+/** The arithmetic of the mean of a Gaussian on a transformed scale. */
+const HERMITE_COST = 1000;
+
 export class Reweighting {
-  constructor(sampler, { nodes, independent }, n) {
-    const { evidence } = sampler;
-    const settled = (node) => node.parents.every((parent) => evidence.fixes(parent));
-    const step = (mean) => ({ mean, node: mean.node, drawn: cpdOf(mean.node, "draws", 0, n) });
-    // An observation with observed parents says nothing of the other CPDs, unless they are dependent.
-    const idle = ({ node }) => independent && evidence.fixes(node.index) && settled(node);
-    this.upstream = sampler.upstream.filter((cpd) => !idle(cpd)).map(step);
-    this.downstream = sampler.downstream.map(step);
+  constructor(sampler, { nodes }, n) {
+    const { evidence, model } = sampler;
+    const drawn = ({ node }) => cpdOf(node, "draws", 0, n);
+    this.upstream = sampler.upstream.filter((cpd) => cpd.singles).map(drawn);
+    // A range that no other evidence descends from counts by its whole mass. The place of a value
+    // inside it then matters only to the node itself and its descendants.
+    const parents = new Set(sampler.upstream.flatMap(({ node }) => node.parents));
+    this.ranges = this.upstream.filter(
+      ({ node }) => evidence.about[node.index]?.ends && !parents.has(node.index),
+    );
+    this.downstream = [...this.ranges, ...sampler.downstream.map(drawn)];
     const places = new Map(this.downstream.map(({ node }, place) => [node.index, place]));
-    for (const own of this.downstream) {
-      const { node } = own;
-      const ancestors = [...evidence.ancestral(nodes, node.parents)];
-      own.ancestors = ancestors
-        .filter((index) => places.has(index))
-        .map((index) => places.get(index));
-      // The mean of a costly CPD is not worked out under every draw, but moved by the density ratio.
-      const cheap = node.form.kind !== "AdaptiveNumber" && !node.variable?.transform;
-      own.summed = node.size || (hasMean(own) && (cheap || settled(node)));
-    }
-    const steps = [...this.upstream, ...this.downstream];
-    this.cost =
-      n * sum(steps.map(({ drawn, ancestors = [] }) => 20 + drawn.cost + ancestors.length));
-    Object.assign(this, { n, outputs: sampler.model.outputs, evidence });
+    this.ancestors = this.downstream.map(({ node }) =>
+      [...evidence.ancestral(nodes, node.parents)].flatMap((index) => places.get(index) ?? []),
+    );
+    const last = ({ cost, node }) => 20 + cost + (node.variable?.hermite ? HERMITE_COST : 0);
+    const costs = [
+      ...this.upstream.map(({ cost, densityCost = cost }) => 20 + densityCost),
+      ...sampler.downstream.map(last),
+    ];
+    this.cost = n * (sum(costs) + this.ancestors.flat().length);
+    Object.assign(this, { n, model, evidence });
   }
 
-  /** Return zeros for each output's weighted total, its total weight, and the evidence's weight. */
+  /**
+   * Return zeros for the sums over particles, with a column for each draw. There is a row for each
+   * output's weighted total, then for each variable's total weight, and last for the evidence's.
+   */
   blank() {
-    const zeros = (rows) => new Float64Array(rows * (this.n + 1));
-    return { totals: zeros(this.outputs), masses: zeros(this.outputs), evidence: zeros(1) };
+    return new Float64Array((this.model.outputs + this.model.variables.length + 1) * this.n);
   }
 
-  /** Return the density of a row's value under each draw, over that under the mean network. */
-  ratios({ node, mean, drawn }, row) {
-    const { n } = this;
-    const value = row[node.index];
-    const out = new Float64Array(n + 1).fill(1);
-    if (node.size) {
-      const [base, chances] = [mean.at(row).probabilities()[value], drawn.at(row).probabilities()];
-      for (let d = 0; d < n; d++) out[d] = chances[value * n + d] / base;
-    } else {
-      const [base, logs] = [mean.at(row).logpdf(value)[0], drawn.at(row).logpdf(value)];
-      for (let d = 0; d < n; d++) out[d] = Math.exp(Math.min(logs[d] - base, 50));
+  /** Return the density of a row's value under each draw, over its mean under all of them. */
+  ratios(cpd, row) {
+    const [{ n }, value] = [this, row[cpd.at(row).node.index]];
+    if (!cpd.node.size) return scaledTo(fromLogs(cpd.logpdf(value))[0], n);
+    return scaledTo(cpd.probabilities().slice(value * n, (value + 1) * n), n);
+  }
+
+  /** Return the probability of a node's range under each draw. */
+  masses(cpd, row) {
+    const [low, high] = this.evidence.about[cpd.at(row).node.index].ends;
+    const under = cpd.level(low).slice();
+    return cpd.level(high).map((upto, d) => Math.max(upto - under[d], 1e-100));
+  }
+
+  /** Add some particles. The nodes are the outer loop, to keep their draws in cache. */
+  add(sums, rows, weights) {
+    const { n, model, ranges } = this;
+    const shares = weights.map((weight) => new Float64Array(n).fill(weight / n));
+    const [ratios, own] = [ranges.map(() => []), new Float64Array(n)];
+    for (const cpd of this.upstream) {
+      for (const [i, row] of rows.entries()) {
+        const [found, place] = [this.ratios(cpd, row), ranges.indexOf(cpd)];
+        const factors = place < 0 ? found : this.masses(cpd, row);
+        if (place >= 0)
+          ratios[place][i] = scaledTo(
+            found.map((x, d) => x / factors[d]),
+            n,
+          );
+        scaledTo(multiplied(shares[i], factors), weights[i]);
+      }
+    }
+    for (const [i, row] of rows.entries()) {
+      accumulate(sums, model.outputs + model.variables.length, shares[i]);
+      for (const cpd of this.upstream)
+        if (!ranges.includes(cpd)) this.addValue(sums, cpd.node, row, shares[i]);
+    }
+    for (const [place, cpd] of this.downstream.entries()) {
+      ratios[place] ??= rows.map((row) => this.ratios(cpd, row));
+      for (const [i, row] of cpd.node.variable ? rows.entries() : []) {
+        own.set(shares[i]);
+        for (const other of this.ancestors[place]) multiplied(own, ratios[other][i]);
+        if (place >= ranges.length && hasMean(cpd))
+          this.addLastStep(sums, cpd.at(row), scaledTo(own, weights[i]));
+        else
+          this.addValue(
+            sums,
+            cpd.node,
+            row,
+            scaledTo(multiplied(own, ratios[place][i]), weights[i]),
+          );
+      }
+    }
+  }
+
+  addValue(sums, { variable, size, index }, row, shares) {
+    if (!variable) return;
+    if (size) accumulate(sums, variable.offset + row[index], shares);
+    else accumulate(sums, variable.offset, shares, variable.forMean(row[index]));
+    accumulate(sums, this.model.outputs + index, shares);
+  }
+
+  /** Add a node's probabilities or mean given a particle's parents, in place of its noisy value. */
+  addLastStep(sums, cpd, shares) {
+    const [{ n }, { variable, index }, found] = [this, cpd.node, cpd.probabilities()];
+    for (let i = 0, j = variable.offset * n; i < found.length; ) {
+      for (let d = 0; d < n; d++) sums[j++] += shares[d] * found[i++];
+    }
+    accumulate(sums, this.model.outputs + index, shares);
+  }
+
+  /** Move the answer of all particles as each draw moves it: probabilities by ratios, means by steps. */
+  moved(point, sums) {
+    const { n, model } = this;
+    const line = (row) => sums.subarray(row * n, (row + 1) * n);
+    const out = new Float64Array(point.length * n);
+    for (const [index, { offset, states }] of model.variables.entries()) {
+      const [masses, totals] = [line(model.outputs + index), new Float64Array(n)];
+      const stop = offset + (states?.length ?? 1);
+      for (let k = offset; k < stop; k++) {
+        const [own, pooled] = [line(k), sum(line(k)) / sum(masses)];
+        for (let d = 0; d < n; d++) {
+          if (!states) out[k * n + d] = point[k] + own[d] / masses[d] - pooled;
+          else out[k * n + d] = point[k] * (pooled > 0 ? own[d] / masses[d] / pooled : 1);
+          totals[d] += out[k * n + d];
+        }
+      }
+      for (let i = offset * n; states && i < stop * n; i++) out[i] /= totals[i % n];
     }
     return out;
   }
-
-  /** Add some particles of equal weight. The nodes are the outer loop, to keep their draws in cache. */
-  add(sums, rows, weight) {
-    const weights = rows.map(() => new Float64Array(this.n + 1).fill(weight));
-    for (const own of this.upstream) {
-      for (const [i, row] of rows.entries()) scale(weights[i], this.ratios(own, row));
-    }
-    for (const [i, row] of rows.entries()) {
-      accumulate(sums.evidence, 0, weights[i], 1);
-      for (const { node } of this.upstream) {
-        const { variable, size, index } = node;
-        if (!variable || this.evidence.fixes(index)) continue;
-        const [state, value] = size ? [row[index], 1] : [0, forMean(variable, row[index])];
-        accumulate(sums.totals, variable.offset + state, weights[i], value);
-        accumulate(sums.masses, variable.offset, weights[i], 1);
-      }
-    }
-    const [ratios, weighted] = [[], new Float64Array(this.n + 1)];
-    for (const own of this.downstream) {
-      const found = rows.map((row, i) => {
-        const ratio = this.ratios(own, row);
-        weighted.set(weights[i]);
-        for (const place of own.ancestors) scale(weighted, ratios[place][i]);
-        if (own.node.variable) this.addLastStep(sums, own, row, weighted, ratio);
-        return ratio;
-      });
-      ratios.push(found);
-    }
-  }
-
-  addLastStep({ totals, masses }, { node, mean, drawn, summed }, row, weights, ratio) {
-    const { n } = this;
-    const { variable } = node;
-    accumulate(masses, variable.offset, weights, 1);
-    if (summed) {
-      const [base, found] = [mean.probabilities(), drawn.probabilities()];
-      for (let k = 0; k < base.length; k++) {
-        const start = (variable.offset + k) * (n + 1);
-        for (let d = 0; d < n; d++) totals[start + d] += weights[d] * found[k * n + d];
-        totals[start + n] += weights[n] * base[k];
-      }
-      return;
-    }
-    const value = forMean(variable, row[node.index]);
-    const [base, centre] = hasMean(mean)
-      ? [mean.mean()[0], mean.mean()[0]]
-      : [value, forMean(variable, 0)];
-    for (let d = 0, i = variable.offset * (n + 1); d <= n; d++, i++) {
-      totals[i] += weights[d] * (base + (ratio[d] - 1) * (value - centre));
-    }
-  }
 }
 
-function scale(weights, ratios) {
-  for (let d = 0; d < weights.length; d++) weights[d] *= ratios[d];
+function multiplied(values, factors) {
+  for (let d = 0; d < values.length; d++) values[d] *= factors[d];
+  return values;
 }
 
-function accumulate(totals, row, weights, value) {
-  for (let d = 0, i = row * weights.length; d < weights.length; d++)
-    totals[i++] += weights[d] * value;
+function scaledTo(values, total) {
+  const factor = total / (sum(values) || 1);
+  for (let d = 0; d < values.length; d++) values[d] *= factor;
+  return values;
+}
+
+function accumulate(sums, row, shares, value = 1) {
+  for (let d = 0, i = row * shares.length; d < shares.length; d++) sums[i++] += shares[d] * value;
 }

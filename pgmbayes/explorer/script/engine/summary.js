@@ -1,14 +1,22 @@
 // From an answer's draws to what the page shows: estimates with intervals and Monte Carlo errors.
 
-import { groupCdf, groupLevels, groupMean } from "../families/scales.js";
-import { clip, normalDensity, normalQuantile } from "../families/special.js";
+import { RECORDED } from "../families/formulas.js";
+import { clip, normalQuantile } from "../families/special.js";
+import { endsOf } from "./evidence.js";
 import { addBins } from "./exact.js";
 import { changeWithMisfit, Discrepancies, withMisfit } from "./misfit.js";
 import { sum, varianceOf } from "./model.js";
 import { subgroupFigures } from "./rows.js";
 
 /** Noise may be taken to explain at most this part of the draws' variance. */
-const MOST_NOISE = 0.8;
+const MOST_NOISE = 0.6;
+/**
+ * An end's relative error, over the square root of the noise's part of the variance. It was measured
+ * on long-tailed counts, against simulations that were ten times as long.
+ */
+const END_NOISE = 0.4;
+/** The mean of a part of a group is that of so many of its quantiles. */
+const GROUP_LEVELS = 4096;
 
 function quantileOf(sorted, level) {
   const place = clip(level, 0, 1) * (sorted.length - 1);
@@ -33,7 +41,7 @@ function seriesOf({ point, draws, noise, error, count }, offset, weights = [1]) 
   return {
     point: mean,
     draws: combined(draws),
-    noise: noise && combined(noise),
+    noise: noise?.map(combined),
     error: Math.sqrt(squares),
   };
 }
@@ -43,13 +51,15 @@ function shownOf(variable, answer, range) {
   const { offset, states, groups, edges, binOffset } = variable;
   if (!edges) return { series: states.map((_, k) => seriesOf(answer, offset + k)) };
   const bins = answer.bins.slice(binOffset, binOffset + edges.length + 1);
-  const means = groups?.map((group, k) => {
-    const [under, upto] = groupLevels(group, range ?? {});
-    const levels = edges.map((edge) =>
-      clip((groupCdf(group, edge) - under) / (upto - under || 1), 0, 1),
-    );
+  if (!groups) return { series: [seriesOf(answer, offset)], bins };
+  const [[lows, highs], atEdges] = [endsOf(variable, range ?? {}), edges.map(variable.upTo)];
+  const means = groups.map((mean, k) => {
+    const mass = highs[k] - lows[k];
+    const levels = atEdges.map((own) => clip((own[k] - lows[k]) / (mass || 1), 0, 1));
     addBins(bins, 0, levels, answer.point[offset + k]);
-    return groupMean(group, under, upto);
+    if (mass === 1 || mass <= 0) return mean;
+    const quantile = (_, i) => variable.quantile(lows[k] + (mass * (i + 0.5)) / GROUP_LEVELS)[k];
+    return sum(Array.from({ length: GROUP_LEVELS }, quantile)) / GROUP_LEVELS;
   });
   return { series: [seriesOf(answer, offset, means)], bins };
 }
@@ -76,40 +86,39 @@ function cardsOf(model, answer, findings) {
  * draws share it. Thinning errs as a sample of the posterior's draws, without replacement. A
  * simulated value is a mean over draws even where the posterior has a closed form.
  */
-function estimateOf({ point, draws, noise, error = 0 }, { prob, draws: all }, effective) {
+function estimateOf({ point, draws, noise = [], error = 0 }, { prob, draws: all }, effective) {
   const sorted = (
     draws.every(Number.isFinite) ? draws.slice() : draws.filter(Number.isFinite)
   ).sort();
   if (sorted.length < 2 || !Number.isFinite(point)) return { value: point, error };
   const [tail, variance, left] = [(1 - prob) / 2, varianceOf(sorted), 1 - draws.length / all];
-  const noisy = noise && variance ? Math.min(varianceOf(noise) / variance, MOST_NOISE) : 0;
-  const [middle, margin] = [quantileOf(sorted, 0.5), -normalQuantile(tail) * error];
-  const reach = (level) =>
-    Math.hypot((quantileOf(sorted, level) - middle) * Math.sqrt(1 - noisy), margin);
+  const noisy = Math.min(sum(noise.map(varianceOf)) / noise.length / variance || 0, 1);
+  const [middle, kept] = [sum(sorted) / sorted.length, Math.sqrt(1 - Math.min(noisy, MOST_NOISE))];
+  const reach = (level) => kept * (quantileOf(sorted, level) - middle);
+  const ends = [tail, 1 - tail].map((level) => middle + reach(level));
+  const [lower, upper] = RECORDED.widened(point, ...ends, -normalQuantile(tail) * error);
   const step = Math.sqrt((tail * (1 - tail)) / sorted.length);
-  const slack = (level) =>
-    (quantileOf(sorted, level + step) - quantileOf(sorted, level - step)) / 2;
-  // Noise carries draws across an end in proportion to its standard deviation, not its variance.
-  const crossing = (normalDensity(normalQuantile(tail)) * Math.sqrt((2 / Math.PI) * noisy)) / tail;
+  const endError = (level) =>
+    Math.hypot(
+      error,
+      (Math.sqrt(left) * (reach(level + step) - reach(level - step))) / 2,
+      END_NOISE * Math.sqrt(noisy) * reach(level),
+    );
   return {
     value: point,
-    lower: middle - reach(tail),
-    upper: middle + reach(1 - tail),
-    error: Math.hypot(error, Math.sqrt((variance * (noise ? 1 : left)) / effective)),
-    endError: Math.hypot(
-      error,
-      Math.max(slack(tail), slack(1 - tail)) * Math.sqrt(Math.min(left + crossing, 1)),
-    ),
+    lower,
+    upper,
+    error: Math.hypot(error, Math.sqrt((variance * (noise.length ? 1 : left)) / effective)),
+    endError: Math.max(endError(tail), endError(1 - tail)),
   };
 }
 
 /** Return one series less another, draw by draw. `pairs` are the places of the shared draws. */
 function differenceOf(own, other, pairs) {
-  const apart = (key) =>
-    Float64Array.from(pairs, ([i, j]) => (own[key]?.[i] ?? 0) - (other[key]?.[j] ?? 0));
-  const noise = (own.noise || other.noise) && apart("noise");
+  const apart = (a, b) => Float64Array.from(pairs, ([i, j]) => (a?.[i] ?? 0) - (b?.[j] ?? 0));
+  const noise = (own.noise ?? other.noise)?.map((_, g) => apart(own.noise?.[g], other.noise?.[g]));
   const error = Math.hypot(own.error ?? 0, other.error ?? 0);
-  return { point: own.point - other.point, draws: apart("draws"), noise, error };
+  return { point: own.point - other.point, draws: apart(own.draws, other.draws), noise, error };
 }
 
 const effectiveDraws = (answer) => (answer.closedForm ? Infinity : answer.effective);
@@ -136,11 +145,12 @@ export function summarised(model, { answer, findings }, pinned) {
       estimates: series.map((own, k) => compared(own, old?.series[k])),
       actions: actions?.map((own, k) => compared(own, old?.actions?.[k])),
       policy: answer.policies?.[index],
+      advice: answer.advice,
       bins,
       pinnedBins: old?.bins,
       subgroup: subgroup[index],
     };
   });
-  const { count, particles, batches, effective } = answer;
-  return { cards, count, particles, batches, effective, atRandom: answer.atRandom };
+  const { count, particles, usable, effective } = answer;
+  return { cards, count, particles, usable, effective, atRandom: answer.atRandom };
 }

@@ -3,7 +3,6 @@
 
 import { Cpd } from "./cpd.js";
 import { fillDesign, fillPredictor } from "./design.js";
-import { decode, encode } from "./scales.js";
 import { clip, countBelow, sigmoid } from "./special.js";
 
 const TIED = 1e-9;
@@ -129,6 +128,17 @@ export class AdaptiveNumber extends Splits {
     this.lowest = trend?.floor ?? -Infinity;
     this.trendDesign = new Float64Array(trend?.terms.width ?? 0);
     this.trend = 0;
+    this.densityCost = this.costBelow(this.root) + 4 * this.design.length;
+    const { last, encode } = node.variable;
+    this.last = last === undefined ? Infinity : encode(last);
+    this.means = this.form.atoms.map(() => new Float64Array(n));
+  }
+
+  /** Return the mean arithmetic of one path from a split to a cell. */
+  costBelow(s) {
+    if (s < 0) return 0;
+    const { width, children } = this.form.splits[s];
+    return width + 20 + (this.costBelow(children[0]) + this.costBelow(children[1])) / 2;
   }
 
   prepare() {
@@ -227,18 +237,25 @@ export class AdaptiveNumber extends Splits {
   }
 
   summarise(out) {
-    this.each((d) => decode(this.node.variable, this.meanBelow(this.root, d)), out);
+    const means = this.meansBelow(this.root);
+    this.each((d) => this.node.variable.decode(means[d]), out);
   }
 
-  meanBelow(s, d) {
-    if (s >= 0) {
-      const { children } = this.form.splits[s];
-      const left = this.meanBelow(children[0], d);
-      return left + this.right(s)[d] * (this.meanBelow(children[1], d) - left);
+  meansBelow(s) {
+    if (s < 0) {
+      const [out, tail] = [this.means[~s], this.side(~s)];
+      for (let d = 0; d < this.n; d++) {
+        if (d && !tail) out[d] = out[0];
+        else out[d] = clip(this.trend + this.meanOfCell(~s, d), this.lowest, this.last);
+      }
+      return out;
     }
-    const { variable } = this.node;
-    const mean = Math.max(this.trend + this.meanOfCell(~s, d), this.lowest);
-    return variable.last === undefined ? mean : Math.min(mean, encode(variable, variable.last));
+    const { children } = this.form.splits[s];
+    const low = this.meansBelow(children[0]);
+    const high = this.meansBelow(children[1]);
+    const right = this.right(s);
+    for (let d = 0; d < this.n; d++) low[d] += right[d] * (high[d] - low[d]);
+    return low;
   }
 
   meanOfCell(cell, d) {

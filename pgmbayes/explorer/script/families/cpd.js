@@ -1,7 +1,6 @@
 // What every CPD can do, and the two conjugate kinds: a table and a linear-Gaussian equation.
 
-import { gaussianMean } from "./scales.js";
-import { LOG_ROOT_2PI, normalCdf, normalQuantile } from "./special.js";
+import { RECORDED } from "./formulas.js";
 
 /**
  * One node's CPD under n draws. In every array the draws come last, at `row * n + draw`.
@@ -22,6 +21,12 @@ export class Cpd {
     this.out = new Float64Array(node.size ? 0 : n);
     this.prepared = false;
     this.summarised = false;
+  }
+
+  /** Change to the parameters of other draws. */
+  follow(arrays) {
+    this.prepared &&= arrays === this.arrays;
+    this.arrays = arrays;
   }
 
   /** Take the parents' values. Work is kept for as long as they stay the same. */
@@ -49,6 +54,11 @@ export class Cpd {
     return this.probabilities();
   }
 
+  /** Return a number's cdf at a point that may be infinite. */
+  level(x) {
+    return Number.isFinite(x) ? this.cdf(x) : this.out.fill(Number(x > 0));
+  }
+
   /** Return the position of the discrete parents' configuration. */
   configuration() {
     const sizes = this.node.parentSizes;
@@ -73,6 +83,16 @@ export class Table extends Cpd {
     const { table } = this.arrays;
     for (let i = 0; i < out.length; i++) out[i] = table[this.start + i];
   }
+}
+
+/** Return the mean, in the reader's units, of a number that is Gaussian in standard units. */
+export function gaussianMean({ hermite, unrounded }, location, sd) {
+  if (!hermite) return unrounded(location);
+  const [points, weights] = hermite;
+  let total = 0;
+  for (let i = 0; i < points.length; i++)
+    total += weights[i] * unrounded(location + points[i] * sd);
+  return total;
 }
 
 export class Gaussian extends Cpd {
@@ -105,17 +125,14 @@ export class Gaussian extends Cpd {
   }
 
   logpdf(x) {
-    const { location, sd } = this;
-    return this.each(
-      (d) => -0.5 * ((x - location[d]) / sd[d]) ** 2 - Math.log(sd[d]) - LOG_ROOT_2PI,
-    );
+    return this.each((d) => RECORDED.gaussianLogpdf(x, this.location[d], this.sd[d]));
   }
 
   cdf(x) {
-    return this.each((d) => normalCdf((x - this.location[d]) / this.sd[d]));
+    return this.each((d) => RECORDED.gaussianCdf(x, this.location[d], this.sd[d]));
   }
 
   quantile(level) {
-    return this.location[0] + this.sd[0] * normalQuantile(level);
+    return RECORDED.gaussianPpf(level, this.location[0], this.sd[0]);
   }
 }

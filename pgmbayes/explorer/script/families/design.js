@@ -49,26 +49,33 @@ export function fillDesign({ bases, products }, parents, out) {
  */
 export function fillPredictor(design, first, stop, coefficients, row, out) {
   const n = out.length;
-  if (n === 1) {
-    let total = 0;
-    for (let j = first, i = row; j < stop; j++, i++) total += design[j] * coefficients[i];
-    out[0] = total;
-    return;
-  }
-  out.fill(0);
-  let [j, i] = [first, row * n];
-  for (; j + 4 <= stop; j += 4, i += 4 * n) {
-    const a = design[j];
-    const b = design[j + 1];
-    const c = design[j + 2];
-    const e = design[j + 3];
-    for (let d = 0, k = i; d < n; d++, k++) {
-      const pair = a * coefficients[k] + b * coefficients[k + n];
-      out[d] += pair + (c * coefficients[k + 2 * n] + e * coefficients[k + 3 * n]);
+  let d = 0;
+  // Five draws at a time keep the sums in registers.
+  for (; d + 5 <= n; d += 5) {
+    let a = 0,
+      b = 0,
+      c = 0,
+      e = 0,
+      f = 0;
+    for (let j = first, i = row * n + d; j < stop; j++, i += n) {
+      const x = design[j];
+      a += x * coefficients[i];
+      b += x * coefficients[i + 1];
+      c += x * coefficients[i + 2];
+      e += x * coefficients[i + 3];
+      f += x * coefficients[i + 4];
     }
+    out[d] = a;
+    out[d + 1] = b;
+    out[d + 2] = c;
+    out[d + 3] = e;
+    out[d + 4] = f;
   }
-  for (; j < stop; j++, i += n) {
-    for (let d = 0; d < n; d++) out[d] += design[j] * coefficients[i + d];
+  for (; d < n; d++) {
+    let total = 0;
+    for (let j = first, i = row * n + d; j < stop; j++, i += n)
+      total += design[j] * coefficients[i];
+    out[d] = total;
   }
 }
 

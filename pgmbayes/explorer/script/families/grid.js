@@ -2,7 +2,6 @@
 
 import { Cpd } from "./cpd.js";
 import { fillDesign, fillRegression } from "./design.js";
-import { decode, encode } from "./scales.js";
 import { clip, countBelow, LOG_ROOT_2PI, normalCdf, normalQuantile } from "./special.js";
 
 /** Return the knot at or below x, and the part of the way from there to the next knot. */
@@ -43,7 +42,7 @@ export class Grid extends Cpd {
 
   summarise(out) {
     const { n, row, node } = this;
-    if (!node.size) return this.each((d) => decode(node.variable, row[d]), out);
+    if (!node.size) return this.each((d) => node.variable.decode(row[d]), out);
     for (let d = 0; d < n; d++) {
       let total = 0;
       for (let i = d; i < out.length; i += n) total += Math.exp(row[i]);
@@ -65,7 +64,7 @@ export class Grid extends Cpd {
 
   /** A count is its tabulated number rounded up. This is the normal score of its CDF. */
   countScore(count, d) {
-    return count < 0 ? -Infinity : this.score(encode(this.node.variable, count), d)[0];
+    return count < 0 ? -Infinity : this.score(this.node.variable.encode(count), d)[0];
   }
 
   logMass(value) {
@@ -80,7 +79,7 @@ export class Grid extends Cpd {
   }
 
   logpdf(x) {
-    if (this.form.whole) return this.logMass(decode(this.node.variable, x));
+    if (this.form.whole) return this.logMass(this.node.variable.decode(x));
     return this.each((d) => {
       const [z, slope] = this.score(x, d);
       return Math.log(slope) - 0.5 * z * z - LOG_ROOT_2PI;
@@ -89,7 +88,7 @@ export class Grid extends Cpd {
 
   cdf(x) {
     if (!this.form.whole) return this.each((d) => normalCdf(this.score(x, d)[0]));
-    const count = Math.floor(decode(this.node.variable, x + 1e-10));
+    const count = Math.floor(this.node.variable.decode(x + 1e-10));
     return this.each((d) => normalCdf(this.countScore(count, d)));
   }
 
@@ -98,7 +97,7 @@ export class Grid extends Cpd {
     const [i, part] = placeAmong(this.form.scores, normalQuantile(level));
     const [low, high] = [this.row[(i + 1) * this.n], this.row[(i + 2) * this.n]];
     const x = low + (high - low) * part;
-    return this.form.whole ? encode(variable, Math.max(Math.ceil(decode(variable, x)), 0)) : x;
+    return this.form.whole ? variable.encode(Math.max(Math.ceil(variable.decode(x)), 0)) : x;
   }
 }
 

@@ -25,6 +25,8 @@ export function setClasses(target, classes) {
 export const button = (text, onclick, className = "") =>
   element("button", { type: "button", className, onclick }, text);
 
+export const note = (text) => element("p", { className: "note" }, text);
+
 /** A name may be written right to left, and must not reorder the words around it. */
 export const isolated = (text) => `\u2068${text}\u2069`;
 

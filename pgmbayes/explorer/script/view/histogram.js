@@ -36,7 +36,7 @@ export class Histogram {
       this.beyond,
       element("span", {}, last),
     );
-    this.listen(onpick);
+    if (onpick) this.listen(onpick);
   }
 
   get places() {

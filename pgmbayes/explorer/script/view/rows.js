@@ -3,16 +3,18 @@
 import { clip } from "../families/special.js";
 import { element, setClasses } from "./elements.js";
 
-/** Mark a change by its direction, and by whether its interval leaves out zero. */
-export function markChange(target, change, text) {
-  const sure = change && (change.lower === undefined || change.lower > 0 || change.upper < 0);
-  setClasses(target, { sure: sure && /[1-9]/.test(text), down: change?.value < 0 });
-}
+/** Say whether a change, written as `text`, shows a digit and has an interval that leaves out zero. */
+export const isClear = (change, text) =>
+  change && /[1-9]/.test(text) && !(change.lower <= 0 && change.upper >= 0);
 
-function place(part, from, to) {
+export const markChange = (target, change, text) =>
+  setClasses(target, { sure: isClear(change, text), down: change?.value < 0 });
+
+function place(part, [low, high], ...ends) {
+  const [from, to] = ends.map((x) => clip((x - low) / (high - low), 0, 1)).sort((a, b) => a - b);
   part.hidden = !Number.isFinite(from);
-  part.style.left = `${100 * clip(from, 0, 1)}%`;
-  if (to !== undefined) part.style.width = `${100 * (clip(to, 0, 1) - clip(from, 0, 1))}%`;
+  part.style.left = `${100 * from}%`;
+  if (to !== undefined) part.style.width = `${100 * (to - from)}%`;
 }
 
 export class Row {
@@ -32,8 +34,8 @@ export class Row {
     this.show();
   }
 
-  /** Write an estimate, and draw a probability as the bar. Either may be absent. */
-  show(estimate, probability, style = this.style) {
+  /** Write an estimate, and draw another as the bar. Either may be absent. */
+  show(estimate, drawn, style = this.style, axis = [0, 1]) {
     const change = document.body.classList.contains("comparing") ? estimate?.change : undefined;
     const texts = [
       estimate ? style.value(estimate.value) : "",
@@ -54,8 +56,8 @@ export class Row {
     this.element.dataset.estimate = JSON.stringify(estimate ?? null);
 
     const [bar, whisker, mark] = this.track;
-    place(bar, 0, probability?.value ?? 0);
-    place(whisker, probability?.lower, probability?.upper);
-    place(mark, probability?.pinned);
+    place(bar, axis, 0, drawn?.value ?? 0);
+    place(whisker, axis, drawn?.lower, drawn?.upper);
+    place(mark, axis, drawn?.pinned);
   }
 }

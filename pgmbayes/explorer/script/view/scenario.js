@@ -24,9 +24,9 @@ export class Scenario {
   }
 
   /** Give a variable a finding or, with none, clear it. */
-  set(index, finding) {
+  set(index, finding, intervening = this.intervening) {
     const { [index]: _, ...findings } = this.findings;
-    const forced = this.intervening && !this.variables[index].decision;
+    const forced = intervening && !this.variables[index].decision;
     if (finding && forced && (finding.range || finding.states?.length > 1)) {
       throw new Error(
         "An intervention sets one value. Switch to Observe for a range or several states.",
@@ -48,7 +48,7 @@ export class Scenario {
   }
 
   /** Return the part of a link after "#", as `given=["name","value"]` pairs with `do` and `pin`. */
-  fragment() {
+  fragment(shown) {
     const entries = (findings, prefix) =>
       Object.entries(findings).map(([index, finding]) => {
         const { name, states } = this.variables[index];
@@ -56,22 +56,22 @@ export class Scenario {
         return [prefix + (finding.forced ? "do" : "given"), JSON.stringify([name, ...values])];
       });
     const pinned = this.pinned ? [["pin", ""], ...entries(this.pinned, "pin-")] : [];
-    return String(new URLSearchParams([...entries(this.findings, ""), ...pinned]));
+    const parts = [...entries(this.findings, ""), ...pinned, ...Object.entries(shown)];
+    return String(new URLSearchParams(parts));
   }
 
-  /** Take the scenarios of a link, and return the parts of it that this model does not have. */
-  open(fragment) {
-    const parts = new URLSearchParams(fragment);
+  /** Take a link's scenarios, unless it is all foreign. Return the parts that this model lacks. */
+  open(parts) {
     const [next, unknown] = [{ findings: {}, pinned: parts.has("pin") ? {} : null }, []];
     for (const [key, text] of parts) {
       try {
-        if (key !== "pin")
+        if (!["pin", "view", "focus"].includes(key))
           this.read(key, text, key.startsWith("pin-") ? next.pinned : next.findings);
       } catch {
         unknown.push(text || key);
       }
     }
-    this.change(next);
+    if (!unknown.length || next.pinned || Object.keys(next.findings).length) this.change(next);
     return unknown;
   }
 

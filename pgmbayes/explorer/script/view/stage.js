@@ -29,8 +29,6 @@ export class Stage {
     }
     this.arcs = arcs.map((arc) => ({ ...arc, element: svgElement("path", { d: arc.path }) }));
     byId("arcs").append(...this.arcs.map(({ element }) => element));
-    byId("as-network").onclick = () => this.showAs("network");
-    byId("as-list").onclick = () => this.showAs("list");
     byId("zoom-in").onclick = () => this.zoomTo(this.zoom * ZOOM_STEP);
     byId("zoom-out").onclick = () => this.zoomTo(this.zoom / ZOOM_STEP);
     byId("zoom-fit").onclick = () => this.zoomTo(this.fitting);
@@ -47,9 +45,13 @@ export class Stage {
     );
   }
 
+  get fitsLegibly() {
+    return this.fitting >= LEGIBLE;
+  }
+
   showAs(view) {
     this.view = view;
-    for (const own of ["network", "list"]) {
+    for (const own of ["overview", "network", "list"]) {
       document.body.classList.toggle(own, own === view);
       setAttributes(byId(`as-${own}`), { "aria-pressed": own === view });
     }

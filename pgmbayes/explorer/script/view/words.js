@@ -1,6 +1,5 @@
 // Numbers and findings as text, and the text that a reader types for a number.
 
-import { allows } from "../families/scales.js";
 import { clip } from "../families/special.js";
 import { isolated } from "./elements.js";
 
@@ -12,6 +11,8 @@ export function decimal(value, places) {
   const digits = { minimumFractionDigits: places, maximumFractionDigits: places };
   return withMinus(value.toLocaleString("en-US", { ...digits, signDisplay: "negative" }));
 }
+
+export const listed = (texts) => new Intl.ListFormat("en").format(texts);
 
 export const counted = (count, noun) => `${decimal(count, 0)} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -25,11 +26,16 @@ function percent(probability, places) {
 
 const signed = (text) => (/^−|^[–0.]+$/.test(text) ? text : `+${text}`);
 
-/** A style writes an estimate's `value`, its `interval`, its `change` and the interval of that. */
-function style(value, interval, difference) {
+/**
+ * A style writes an estimate's `value`, its `interval`, its `change` and the interval of that. A
+ * difference is multiplied by `scale`, and is then in the `unit`.
+ */
+function style(value, interval, difference, scale = 1, unit = "") {
   const ends = (write) => (estimate) => (estimate?.lower === undefined ? "" : write(estimate));
   const change = (x) => signed(difference(x));
   return {
+    scale,
+    unit,
     value,
     interval: ends(interval),
     change,
@@ -51,8 +57,12 @@ export function probabilityStyle(brief) {
     (p) => `${percent(p, 1)}%`,
     interval,
     (x) => decimal(100 * x, 1),
+    100,
+    " points",
   );
 }
+
+export const percentStyle = probabilityStyle(false);
 
 /** Return the decimal places that give about three digits of a span. */
 export const placesFor = (span) => Math.max(0, 2 - Math.floor(Math.log10(span / 4 || 1)));
@@ -77,18 +87,34 @@ export function typed({ value, range } = {}) {
   if (!range) return value === undefined ? "" : String(value);
   const { low, high, lowOpen, highOpen } = range;
   if (high === undefined) return `${lowOpen ? ">" : "≥"} ${low}`;
-  return low === undefined ? `${highOpen ? "<" : "≤"} ${high}` : `${low} to ${high}`;
+  if (low === undefined) return `${highOpen ? "<" : "≤"} ${high}`;
+  return `${lowOpen ? "> " : ""}${low} to ${high}`;
 }
 
 /** Name a number's mean. That of a censored duration is restricted to its follow-up. */
-export const meanName = ({ last }) => (last === undefined ? "mean" : `mean up to ${last}`);
+export const meanName = ({ last }) => (last === undefined ? "average" : `average up to ${last}`);
 
-export function phrase(variable, finding) {
-  const name = isolated(variable.title);
-  const value =
-    finding.states?.map((code) => isolated(variable.states[code])).join(" or ") ?? typed(finding);
-  if (finding.forced) return `${name} set to ${value}`;
-  return `${name} ${/^[<>≤≥]/.test(value) ? "" : finding.range ? "from " : "= "}${value}`;
+/** Name a number's value or range, so that it follows "is". */
+function inWords({ value, range }) {
+  if (!range) return String(value);
+  const { low, high, lowOpen, highOpen } = range;
+  if (low !== undefined && high !== undefined && !lowOpen) return `from ${low} to ${high}`;
+  const ends = [
+    low !== undefined && `${lowOpen ? "above" : "at least"} ${low}`,
+    high !== undefined && `${highOpen ? "below" : "at most"} ${high}`,
+  ];
+  return ends.filter(Boolean).join(" and ");
+}
+
+export function phrase({ title, states }, finding) {
+  const value = finding.states?.map((code) => isolated(states[code])).join(" or ");
+  return `${isolated(title)} is ${finding.forced ? "set to " : ""}${value ?? inWords(finding)}`;
+}
+
+/** Name the cases that some findings pick out. */
+export function described(variables, findings) {
+  const phrases = Object.entries(findings).map(([index, own]) => phrase(variables[index], own));
+  return phrases.length ? `cases where ${listed(phrases)}` : "all cases";
 }
 
 const NUMERAL = String.raw`[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?`;
@@ -102,16 +128,17 @@ export function parsed(variable, text) {
   const plain = text.trim().replaceAll("−", "-").replace("≥", ">=").replace("≤", "<=");
   const [, sign, ...numerals] = /^[-+]?0,/.test(plain) ? [] : (TYPED.exec(plain) ?? []);
   const numbers = numerals.filter(Boolean).map((numeral) => Number(numeral.replaceAll(",", "")));
-  if (!numbers.length || (sign && numbers.length > 1) || !numbers.every(Number.isFinite)) {
+  const ordered = numbers.length < 2 || !sign || (sign === ">" && numbers[0] < numbers[1]);
+  if (!numbers.length || !ordered || !numbers.every(Number.isFinite)) {
     throw new Error("Type a number such as 2.5, or a range such as 2 to 5, > 2 or <= 5.");
   }
   const [low, high] = [Math.min(...numbers), Math.max(...numbers)];
   if (high > variable.last) {
     throw new Error(`The follow-up ends at ${variable.last}, and nothing is known of later times.`);
   }
+  if (low < high) return { range: { low, high, ...(sign && { lowOpen: true }) } };
   if (sign.startsWith(">")) return { range: { low, lowOpen: sign === ">" } };
   if (sign.startsWith("<")) return { range: { high, highOpen: sign === "<" } };
-  if (low < high) return { range: { low, high } };
-  if (!allows(variable, low)) throw new Error(`In this model, ${variable.title} cannot be ${low}.`);
+  if (!variable.allows(low)) throw new Error(`In this model, ${variable.title} cannot be ${low}.`);
   return { value: low };
 }

@@ -1,0 +1,121 @@
+// The first view, for any reader: the target's answer, what moves it most, and groups to choose.
+
+import { errorNote } from "./details.js";
+import { button, byId, element, isolated, note, setAttributes } from "./elements.js";
+import { Histogram } from "./histogram.js";
+import { isClear, Row } from "./rows.js";
+import { described, meanName, percentStyle, typed } from "./words.js";
+
+const isSame = (a, b) => String(a?.states ?? typed(a)) === String(b.states ?? typed(b));
+
+/** Name the mean of a number, or the chance of one of a variable's states. */
+const quantity = (variable, state) =>
+  state === null
+    ? `The ${meanName(variable)} of ${isolated(variable.title)}`
+    : `The chance that ${isolated(variable.title)} is ${isolated(state)}`;
+
+export class Overview {
+  constructor(page) {
+    this.page = page;
+    this.choices = [];
+    byId("drivers").append(...page.model.drivers.map((driver) => this.driver(driver)));
+  }
+
+  /** Return a variable's panel: the outcome in its two most different groups, and its buttons. */
+  driver({ variable, outcome, state, compared, choices }) {
+    const { cards, model, scenario } = this.page;
+    const alike = model.drivers.filter((own) => own.outcome === outcome && own.state === state);
+    const ends = alike.flatMap((own) => own.compared.flatMap(({ lower, upper }) => [lower, upper]));
+    const axis = [Math.min(0, ...ends), Math.max(0, ...ends)];
+    const rows = compared.map((estimate) => {
+      const row = new Row(estimate.label, state === null ? cards[outcome].style : percentStyle);
+      row.show(estimate, estimate, row.style, axis);
+      return row.element;
+    });
+    const buttons = choices.map(({ label, finding }) => {
+      const own = button(element("bdi", {}, label), () => {
+        if (model.subject === null) this.page.focusOn(outcome, false);
+        const chosen = isSame(scenario.findings[variable], finding);
+        scenario.set(variable, chosen ? null : finding, false);
+      });
+      this.choices.push([own, variable, finding]);
+      return own;
+    });
+    const { title } = cards[variable].node;
+    return element(
+      "section",
+      { className: "panel driver" },
+      element("h3", {}, element("bdi", {}, title)),
+      note(`${quantity(cards[outcome].node, state)}, where ${isolated(title)} is:`),
+      ...rows,
+      element("div", { className: "choices", role: "group", ariaLabel: title }, ...buttons),
+    );
+  }
+
+  showFindings(findings) {
+    for (const [own, variable, finding] of this.choices)
+      setAttributes(own, { "aria-pressed": isSame(findings[variable], finding) });
+  }
+
+  /** Say in words how an estimate differs from the pinned one, or from that of all cases. */
+  comparison({ change, pinned }, style) {
+    if (!change) return note("Choose a group to see how this changes.");
+    const other = `${this.page.scenario.pinned ? "in the pinned scenario" : "among all cases"} (${style.value(pinned)})`;
+    const size = style.change(Math.abs(change.value)).replace("+", "") + style.unit;
+    const verdict = isClear(change, size)
+      ? `${size} ${change.value < 0 ? "lower" : "higher"} than ${other}.`
+      : `Not clearly different from that ${other}.`;
+    const range = style.changeInterval(change);
+    return element(
+      "p",
+      { className: "comparison" },
+      element("b", {}, verdict),
+      range && ` The difference is likely to be from ${range}${style.unit}.`,
+    );
+  }
+
+  /** Return a number's histogram, or a bar for each state. */
+  spread({ node }, { estimates, bins, pinnedBins }) {
+    if (bins) {
+      const histogram = new Histogram(node);
+      histogram.show(bins, pinnedBins, estimates[0].value);
+      return [element("h3", {}, "How single cases vary"), histogram.element, histogram.axis];
+    }
+    const rows = estimates.map((estimate, code) => {
+      const row = new Row(node.states[code], percentStyle);
+      row.show({ ...estimate, change: undefined }, estimate);
+      return row.element;
+    });
+    return [element("h3", {}, "All outcomes"), element("div", { className: "rows" }, ...rows)];
+  }
+
+  show(answers) {
+    const { cards, focused, model, scenario } = this.page;
+    const card = cards[model.subject] ?? focused ?? cards[model.drivers[0].outcome];
+    const { estimates = [] } = answers?.[card.index] ?? {};
+    const among = note(`Among ${described(model.variables, scenario.findings)}`);
+    if (!estimates.length) {
+      const why = card.fixed ? "You have chosen its value yourself." : "There is no answer.";
+      const heading = element("h2", { dir: "auto" }, card.node.title);
+      return byId("answer").replaceChildren(among, heading, element("p", {}, why));
+    }
+    const { state } = model.drivers.find(({ outcome }) => outcome === card.index) ?? {};
+    const likeliest = estimates.reduce((best, own) => (own.value > best.value ? own : best));
+    const code = estimates.length === 2 ? card.node.states.indexOf(state) : -1;
+    const [estimate, style] = [estimates[code] ?? likeliest, card.style ?? percentStyle];
+    const name = card.style ? null : card.node.states[estimates.indexOf(estimate)];
+    const range = style.interval(estimate);
+    byId("answer").replaceChildren(
+      among,
+      element("h2", {}, quantity(card.node, name)),
+      element(
+        "p",
+        { className: "figure" },
+        element("b", {}, style.value(estimate.value)),
+        range && ` likely ${range}${card.style ? "" : "%"}`,
+      ),
+      this.comparison(estimate, style),
+      element("div", {}, ...this.spread(card, answers[card.index]), errorNote([estimate], style)),
+    );
+  }
+}
