@@ -37,6 +37,8 @@ class Rows:
     """By duration, the rows in which the true time is known only to exceed the recorded one."""
     slices: Array | None = None
     """Where a hidden node links the rows in order: each one's number in its sequence."""
+    expansion: float = 1.0
+    """In a sample of a table that will be fitted whole, the rows that a weight of 1 stands for."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -125,9 +127,9 @@ class Rows:
         sampling = None if self.sampling is None else self.sampling[which]
         clusters = None if self.clusters is None else self.clusters[which]
         censored = {name: marks[which] for name, marks in self.censored.items()}
-        sampled = sampling, self.design, clusters
         slices = None if self.slices is None else self.slices[which]
-        return Rows(self.schema, columns, weights, shared, numbers, *sampled, censored, slices)
+        more = sampling, self.design, clusters, censored, slices, self.expansion
+        return Rows(self.schema, columns, weights, shared, numbers, *more)
 
     def with_class(self, target: Label | None) -> "Rows":
         """The rows in which the class, if there is one, is observed. A hidden one spares all."""

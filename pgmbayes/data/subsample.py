@@ -98,7 +98,7 @@ class Subsample:
         """Return the rows weighted like a simple random sample, in which rare ones count little."""
         weights = self.rows.frequencies / self.chances() / self.expansion
         sampling = None if self.rows.sampling is None else weights
-        return replace(self.rows, weights=weights, sampling=sampling)
+        return replace(self.rows, weights=weights, sampling=sampling, expansion=self.expansion)
 
     def over_rest(self, function: Callable[[Rows, int], Any], task: str) -> Any:
         """Add up a function of each chunk's other rows and of the position where it starts."""

@@ -13,15 +13,16 @@ and the multipliers are the same in all nodes. But it knows nothing of a directi
 clusters have rows. The other source is noise with the measured correlation, which has full rank.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import log_expit
 
 from pgmbayes.data.design import Design, sum_by
+from pgmbayes.data.frames import added
 from pgmbayes.data.rounding import copies
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
@@ -122,7 +123,8 @@ class Dependence:
     @classmethod
     def of(cls, fit: Fit) -> "Dependence":
         """Measure the correlations on held-out clusters."""
-        own, odds, weights = fit.regressions, _held_out_odds(fit), fit.site_weights.astype(float)
+        own, weights = fit.regressions, fit.site_weights.astype(float)
+        odds = held_out_odds(fit, held_out_means(fit))
         residuals, sds = fit.sites.shift - fit.sites.precision * odds, np.sqrt(fit.sites.precision)
         cross, pairs = np.transpose(
             [
@@ -147,7 +149,7 @@ class Dependence:
         ):
             at = fit.clusters[rows], fit.site_weights[part], precision[part]
             found.append(_design_effects(own.design[rows, :width], *at, correlation))
-        return np.concatenate(found)
+        return 1 + (np.concatenate(found) - 1) * fit.expansion
 
     def impose(self, fit: Fit, prior: Array) -> None:
         """Make a fit count clusters, given the ``prior`` variances of its coefficients.
@@ -210,15 +212,30 @@ def _by_row(fit: Fit, values: Array, power: int) -> Array:
     return fit.regressions.by_row(values * (fit.sites.weights > 0), power).astype(float)
 
 
-def _held_out_odds(fit: Fit) -> Array:
-    """Return each site's mean log odds under the sites of the other folds of clusters."""
+def _folds(fit: Fit) -> Iterator[tuple[int, Any, Array]]:
+    """Yield each fold of clusters that has rows, with their regressions and their sites."""
+    folds = fit.clusters % FOLDS
+    return ((fold, *fit.regressions.take(folds == fold)) for fold in np.unique(folds).tolist())
+
+
+def sums_by_fold(fit: Fit) -> dict[int, Any]:
+    """Return the sums of the sites in each fold of clusters."""
     curvatures, shifts = fit.sites.curvatures, fit.sites.weights * fit.sites.shift
-    total, found, folds = fit.sums(), np.zeros_like(shifts), fit.clusters % FOLDS
-    for fold in np.unique(folds):
-        held, sites = fit.regressions.take(folds == fold)
-        found[sites] = held.odds(
-            fit.solved(total - held.sums(curvatures[sites], shifts[sites])).mean
-        )
+    return {fold: held.sums(curvatures[at], shifts[at]) for fold, held, at in _folds(fit)}
+
+
+def held_out_means(fit: Fit) -> dict[int, Array]:
+    """Return the coefficients' means under the sites of all the folds but each."""
+    folds = added(sums_by_fold(fit), fit.rest.get("folds"))
+    total = reduce(added, folds.values())
+    return {fold: fit.solved(total - own).mean for fold, own in folds.items()}
+
+
+def held_out_odds(fit: Fit, means: Mapping[int, Array]) -> Array:
+    """Return each site's mean log odds under the ``held_out_means`` of its fold."""
+    found = np.zeros_like(fit.sites.shift)
+    for fold, held, sites in _folds(fit):
+        found[sites] = held.odds(means[fold])
     return found
 
 
@@ -260,21 +277,26 @@ def plain_splits(fit: Fit, design: Design, multipliers: Array) -> tuple[Array, A
     sizes = np.bincount(design.strata)
     for split, (rows, right) in enumerate(fit.routes):
         clusters, weights = fit.clusters[rows], fit.weights_at(split, rows)
-        share = weights @ right / max(weights.sum(), 1e-300)
+        others, squared = fit.rest["by cluster"][:, split] if fit.rest else np.zeros((2, 2, 1))
+        share = (weights @ right + others[1].sum()) / max(weights.sum() + others.sum(), 1e-300)
         variance, residuals = share * (1 - share), right - share
         pairs = pair_sums(clusters, weights, np.ones(len(weights)))
         sums += pair_sums(clusters, weights, residuals), variance * pairs
         if fit.form.widths[split]:
             continue
         seen, which = np.unique(clusters, return_inverse=True)
-        totals = np.bincount(which, weights * residuals)
+        totals, by_side = np.bincount(which, weights * residuals), np.array([-share, 1 - share])
+        if fit.rest:
+            totals = np.bincount(seen, totals, design.count) + by_side @ others
+            seen = np.arange(design.count)
         strata, counts = design.strata[seen], np.maximum(sizes, 2)
         squares, means = (np.bincount(strata, own, len(sizes)) for own in (totals**2, totals))
         observed = (squares - means**2 / counts) @ (counts / (counts - 1))
         own = weights**2 / copies(weights)
         rarer = min(len(np.unique(which[side])) for side in (right, ~right))
-        alone = own @ residuals**2
-        found.append((observed / max(alone, 1e-300), pairs / max(own.sum(), 1e-300), rarer))
+        alone = own @ residuals**2 + np.sum(by_side**2 @ squared)
+        companions = fit.expansion * pairs / max(own.sum(), 1e-300)
+        found.append((observed / max(alone, 1e-300), companions, rarer))
         errors.append(multipliers[:, seen] @ totals)
     correlation = float(np.clip(sums[0] / sums[1], 0, 1))
     observed, others, rarer = np.reshape(found, (-1, 3)).T

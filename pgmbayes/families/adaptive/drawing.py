@@ -17,8 +17,10 @@ from scipy.special import expit, ndtri, stdtrit
 
 from pgmbayes.budget import MAX_CELLS, require_memory
 from pgmbayes.data.design import Design
+from pgmbayes.data.frames import added
 from pgmbayes.data.rounding import FEWEST_ROWS, copies
 from pgmbayes.data.schema import Array
+from pgmbayes.data.statistics.sufficient import ratio
 from pgmbayes.families.adaptive.cells import FEW_ROWS
 from pgmbayes.families.adaptive.clustering import Dependence, Noise, design_effect, plain_splits
 from pgmbayes.families.adaptive.fit import Fit
@@ -57,9 +59,9 @@ def draw_parameters(
             f"Drawing the {size:,} coefficients of a column {draws:,} times",
             "Take fewer draws, or merge the rare states of the columns that have the most.",
         )
-    counts = fit.counts()
+    counts, squares, exceptions, tails = added(totals_of(fit), fit.rest.get("totals"))
     if form.sampling:
-        counts = _effective_counts(counts, fit.counts(2))
+        counts = _effective_counts(counts, squares)
     if form.cells and copies(fit.weights).sum() < FEW_ROWS:
         counts = counts * form.cells.trust
     counts, multipliers, correlation = counts[form.widths == 0], None, 0.0
@@ -69,7 +71,7 @@ def draw_parameters(
         # So few rows give the interval that Student's t would (Korn and Graubard, 1998).
         counts = counts / effects[:, None] * (ndtri(0.97) / stdtrit(design.degrees, 0.97)) ** 2
     counts = counts + form.pseudo_counts
-    broken = np.reshape(fit.exceptions, (-1, 2)) / form.design_effect + EXCEPTION_PRIOR
+    broken = exceptions / form.design_effect + EXCEPTION_PRIOR
     found = {
         "right": rng.beta(counts[:, 1], counts[:, 0], (draws, len(counts))),
         "exception": rng.beta(broken[:, 0], broken[:, 1], (draws, len(broken))),
@@ -80,21 +82,31 @@ def draw_parameters(
     found = {name: chances.clip(1e-12, 1 - 1e-12) for name, chances in found.items()}
     found |= _coefficients(fit, draws, rng, multipliers)
     if form.cells:
-        depths = np.array(form.cells.beyond(fit.x))
-        weights: Array = (depths > 0) * fit.weights
+        cases, weight, squares, depth = tails
         # The draws would give away the depths of a few rows, so their rounded mean stands for them.
-        few = (depths > 0) @ copies(fit.weights) < FEWEST_ROWS
-        depths[few] = form.cells.excess[few, None]
-        if form.sampling:
-            squares = np.maximum((weights**2).sum(axis=1, keepdims=True), 1e-300)
-            weights *= weights.sum(axis=1, keepdims=True) / squares
-        for own, inside in zip(weights, weights > 0, strict=True) if correlation else ():
-            own /= design_effect(fit.clusters[inside], fit.weights[inside], correlation)
-        weights = weights * form.cells.trust
-        scale = (TAIL_PRIOR - 1) * form.cells.excess + (depths * weights).sum(axis=1)
-        shape = TAIL_PRIOR + weights.sum(axis=1)
+        depth = np.where(cases < FEWEST_ROWS, weight * form.cells.excess, depth)
+        worth = form.cells.trust * (ratio(weight, squares) if form.sampling else np.ones(2))
+        for end, own in enumerate(form.cells.beyond(fit.x)) if correlation else ():
+            worth[end] /= design_effect(fit.clusters[own > 0], fit.weights[own > 0], correlation)
+        scale = (TAIL_PRIOR - 1) * form.cells.excess + worth * depth
+        shape = TAIL_PRIOR + worth * weight
         found["tail"] = (scale / rng.gamma(shape, size=(draws, 2)))[:, form.cells.open]
     return {name: array for name, array in found.items() if array.size}
+
+
+def totals_of(fit: Fit) -> tuple:
+    """Return what the conjugate parameters need of a fit's rows, which adds across chunks.
+
+    That is each split's weights and a survey's squared weights, the rules' exceptions, and each
+    tail's cases, weights, squared weights and weighted depths.
+    """
+    weights, tails = fit.weights, None
+    if fit.form.cells:
+        depths = np.array(fit.form.cells.beyond(fit.x))
+        counted = [copies(weights), weights, weights**2] @ (depths.T > 0)
+        tails = np.vstack([counted, depths @ weights])
+    squares = fit.counts(2) if fit.form.sampling else None
+    return fit.counts(), squares, np.reshape(fit.exceptions, (-1, 2)), tails
 
 
 def _deviations(
@@ -112,9 +124,9 @@ def _deviations(
     if solution.states is None:
         return plain, None
     # The slowest direction, such as that of the overall mean, is one among all the intercepts.
-    added = solution.solved(scores, 0.02 / np.sqrt(len(scores) - size))
-    added[:size] -= plain
-    return plain, added
+    more = solution.solved(scores, 0.02 / np.sqrt(len(scores) - size))
+    more[:size] -= plain
+    return plain, more
 
 
 def _sd_ratios(fit: Fit, draws: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -154,19 +166,20 @@ def _coefficients(
     predictive, so their centre moves outwards to make up for it.
     """
     form, solution, widening = fit.form, fit.solution, fit.form.dispersion**0.5
-    plain, added = _deviations(fit, -(-draws // 2), rng, multipliers)
-    deviations, shared = widening * plain, plain[solution.places[0]]
+    plain, by_states = _deviations(fit, -(-draws // 2), rng, multipliers)
+    bias, shift = _bias(fit, plain.shape[1], rng) if fit.rest.get("bias") else (0.0, 0.0)
+    wider = (widening - 1) * plain + bias
+    deviations, shared = plain + wider, wider[solution.places[0]]
     for split, place, centre in zip(
         form.regressions, solution.places[1:], solution.centres, strict=True
     ):
-        level = centre[: form.widths[split]] @ plain[place]
-        level += form.loadings[split] * (centre[1 : 1 + len(shared)] @ shared)
-        deviations[place.start] -= (widening - 1) * level
-    if added is not None:
-        added[: len(plain)] += deviations
-        deviations = added
+        deviations[place.start] -= centre[: form.widths[split]] @ wider[place]
+        deviations[place.start] -= form.loadings[split] * (centre[1 : 1 + len(shared)] @ shared)
+    if by_states is not None:
+        by_states[: len(plain)] += deviations
+        deviations = by_states
     outwards, found = 1 / fit.whole_dispersion(form.dispersion) - 1, {}
-    means = solution.named(solution.mean)
+    means = solution.named(solution.mean + shift)
     for name, own in solution.named(np.ascontiguousarray(deviations.T)).items():
         # The draws come in opposite pairs, which average zero.
         centre, paired = means[name] + outwards * form.moderation.get(name, 0.0), [own, -own]
@@ -177,6 +190,22 @@ def _coefficients(
             found["group_sd"] = ratios * form.effects.sds
         found[name] += centre
     return found
+
+
+def _bias(fit: Fit, draws: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return deviations for the bias that a long table shows, and a shift of the draws' centre.
+
+    They follow a random score of the rows outside the sample, so they spare the rare states. The
+    shift keeps them from flattening the predictive, as in ``Fit.moderation``.
+    """
+    own, totals = fit.regressions, fit.rest["scores"]
+    scores = totals @ rng.standard_normal((totals.shape[1], draws))
+    bias = fit.solution.given_states(scores) * fit.rest["bias"] ** 0.5
+    variances, chances = np.empty_like(fit.odds[0]), expit(fit.odds[0])
+    for part, odds in own.times(bias):
+        variances[part] = np.mean(odds**2, axis=1)
+    weights = fit.sites.curvatures * fit.at_sites(fit.stands_for)
+    return bias, fit.solved(own.sums(weights, weights * variances * (chances - 0.5))).mean
 
 
 def _effective_counts(counts: Array, squares: Array) -> Array:
@@ -209,13 +238,18 @@ def _score_variances(fit: Fit) -> Array:
     return found
 
 
+def score_sds(fit: Fit) -> Array:
+    """Return the standard deviation of each site's score, were the rows independent."""
+    form = fit.form
+    spreads = _score_variances(fit) if form.sampling else fit.sites.curvatures / form.design_effect
+    return np.sqrt(spreads.clip(0)).astype(np.float32)
+
+
 def _score_noise(
     fit: Fit, draws: int, rng: np.random.Generator, multipliers: Array | None
 ) -> Array:
     """Return a random score of the rows and the prior, ``(coefficients, draws)``."""
-    form, precisions = fit.form, 1 / fit.variances
-    spreads = _score_variances(fit) if form.sampling else fit.sites.curvatures / form.design_effect
-    sds = np.sqrt(spreads.clip(0)).astype(np.float32)[:, None]
+    form, precisions, sds = fit.form, 1 / fit.variances, score_sds(fit)[:, None]
 
     def independent(split: int, rows: slice, part: slice) -> Array:
         noise: Array = rng.standard_normal((part.stop - part.start, draws), np.float32)
@@ -228,6 +262,9 @@ def _score_noise(
         precisions *= dependence.design_effects(fit) / form.design_effect
     precisions = np.append(precisions, 1 / form.effects.variances if form.effects else [])
     prior = rng.standard_normal((len(precisions), draws)) * np.sqrt(precisions)[:, None]
+    if (totals := fit.rest.get("scores")) is not None:
+        shape = draws, totals.shape[1]
+        prior += totals @ (rng.standard_normal(shape) if multipliers is None else multipliers).T
     return prior + fit.regressions.scores(noise, draws)
 
 
@@ -286,8 +323,8 @@ class Subgroups:
         return found
 
 
-def widen(fit: Fit, sums: Array, size: float) -> None:
-    """Give a fit's form the factor by which the posterior's variance falls short in subgroups.
+def dispersion(fit: Fit, sums: Array, size: float) -> tuple[float, float]:
+    """Return the factor by which the posterior's variance falls short in subgroups.
 
     Take the number of a subgroup's rows that go right at a split. Its sampling variance is
     ``total``, of which the posterior admits ``admitted`` as the variance of the expected number.
@@ -295,15 +332,10 @@ def widen(fit: Fit, sums: Array, size: float) -> None:
     beyond that is squared bias, as in small-area estimation (Fay and Herriot, 1979). The rows that
     chose the terms cannot show all of it, so ``DOUBT`` adds to the estimate. A node whose terms
     leave nothing to smooth has dispersion 1. ``sums`` are those of ``Subgroups``, over rows whose
-    weights add up to ``size``.
+    weights add up to ``size``. The second result is what the rows alone show beyond ``LARGEST``.
     """
-    own, (common, *roots), excess, stated, saved = (
-        fit.regressions,
-        fit.solution.roots,
-        0.0,
-        0.0,
-        0.0,
-    )
+    own, (common, *roots) = fit.regressions, fit.solution.roots
+    excess = stated = saved = 0.0
     for split in (split for split, width in enumerate(own.widths) if width > 1):
         terms, place = sums[split].astype(common.dtype), own.places[split]
         first = terms[:, : own.widths[split]] @ roots[split]
@@ -314,10 +346,15 @@ def widen(fit: Fit, sums: Array, size: float) -> None:
         excess += weight @ (sums[split, :, -1] ** 2 - (total - admitted))
         stated += weight @ admitted
         saved += weight @ (total - admitted)
-    factor = 1.0
-    if stated > 0:
-        doubt = DOUBT * max(1, size / fit.form.design_effect / BIAS_ROWS) ** GROWTH
-        factor += max(excess, 0) / stated + doubt * saved / (stated + saved)
-    factor = float(np.clip(factor, 1, LARGEST))
+    if stated <= 0:
+        return 1.0, 0.0
+    doubt = DOUBT * max(1, size / fit.form.design_effect / BIAS_ROWS) ** GROWTH
+    shown = 1 + max(excess, 0) / stated
+    factor = float(np.clip(shown + doubt * saved / (stated + saved), 1, LARGEST))
+    return factor, max(float(shown) - LARGEST, 0.0)
+
+
+def widen(fit: Fit, factor: float) -> None:
+    """Give a fit's form a dispersion, and the moderation that goes with it."""
     moderation, attenuation = fit.moderation(fit.whole_dispersion(factor))
     fit.form = replace(fit.form, dispersion=factor, moderation=moderation, attenuation=attenuation)

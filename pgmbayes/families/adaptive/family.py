@@ -15,7 +15,7 @@ from pgmbayes.families.adaptive import learning
 from pgmbayes.families.adaptive.cells import Cells
 from pgmbayes.families.adaptive.distribution import Histogram, Splits, gradient
 from pgmbayes.families.adaptive.drawing import draw_parameters
-from pgmbayes.families.adaptive.fit import TOLERANCE, Fit
+from pgmbayes.families.adaptive.fit import TOLERANCE, Fit, Shrinkage
 from pgmbayes.families.adaptive.form import TAIL_PRIOR, Form
 from pgmbayes.families.adaptive.margin import Margin
 from pgmbayes.families.adaptive.propagation import Solution
@@ -177,7 +177,7 @@ class Adaptive(Family, kind="adaptive"):
             if self.form.sampling or self.form.effects or rows.design:
                 fit.run(1)  # Their draws need each site's log odds.
         converged = state.converged if state else fit.converged
-        design = None if fit.clusters is None else rows.design
+        design, fit.prior = None if fit.clusters is None else rows.design, state and state.prior
         values = draw_parameters(fit, draws, rng, design, seed)
         return Approximation(values, METHOD, np.nan, converged), _State.of(fit, converged)
 
@@ -260,10 +260,11 @@ class _State:
     precision: Array
     shift: Array
     converged: bool
+    prior: Shrinkage | None
 
     @classmethod
     def of(cls, fit: Fit, converged: bool) -> Self:
-        return cls(fit.solution, fit.sites.precision, fit.sites.shift, converged)
+        return cls(fit.solution, fit.sites.precision, fit.sites.shift, converged, fit.prior)
 
 
 def _block_labels(form: Form, parent_set: ParentSet, splits: list[str]) -> list[str]:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pgmbayes.data.frames import added
 from pgmbayes.data.schema import Array
 from pgmbayes.families.adaptive.cells import NARROW
 from pgmbayes.families.adaptive.form import SHARED_BLOCK, Form
-from pgmbayes.families.adaptive.periods import Passage
+from pgmbayes.families.adaptive.periods import Passage, survival_of
 from pgmbayes.families.adaptive.propagation import (
     Regressions,
     Sites,
@@ -161,8 +162,9 @@ class Fit:
     """The state of expectation propagation for one node. It can be run on as terms are added.
 
     ``clusters`` has each row's cluster, if the fit is to count those and not the rows.
-    ``censored`` marks the rows in which a duration is only a lower bound. ``rest`` may hold the
-    sums of rows that are not here. With a ``prior``, each run also fits the prior variances.
+    ``censored`` marks the rows in which a duration is only a lower bound. With a ``prior``, each
+    run also fits the prior variances. If these rows are a sample, ``rest`` has the sums of the
+    others, and ``stands_for`` says how many rows of the table each one here represents.
     """
 
     def __init__(
@@ -173,18 +175,21 @@ class Fit:
         weights: Array,
         clusters: Array | None = None,
         censored: Any = None,
+        survival: Any = None,
     ) -> None:
         x, passage = form.residual(x, columns), None
         if form.hazards and form.cells:
-            passage = Passage.of(form.tree, form.cells, x, censored, weights)
+            survival = survival or survival_of(form.cells, x, censored, weights)
+            passage = Passage.of(form.tree, form.cells, x, censored, survival)
         leaf = passage.places if passage else form.leaf(x)
-        order = np.argsort(leaf, kind="stable")
+        self.order = order = np.argsort(leaf, kind="stable")
         self.leaf, self.passage = leaf[order], passage and passage.take(order)
         self.form, self.x, self.weights = form, x[order], weights[order]
         self.columns = [column[order] for column in columns]
         self.clusters: Any = None if clusters is None else clusters[order]
         self.design_effects: Array = np.empty(0)
-        self.rest: Sums | None = None
+        self.rest: dict[str, Any] = {}
+        self.stands_for, self.breaking = np.ones(len(x)), np.zeros(len(x), bool)
         self.prior: Shrinkage | None = None
         self.odds: Any = None
         self.solution: Solution = None  # type: ignore[assignment]
@@ -197,7 +202,7 @@ class Fit:
                 said = directions(form.rules_by_split[split], self.columns, rows)
                 agreement = np.where(rows < cut, -said, said)
                 self.exceptions.append([self.weights[rows] @ (agreement == s) for s in (-1, 1)])
-                free[-1] = free[-1] * (said == 0)
+                free[-1], self.breaking[order[rows[agreement < 0]]] = free[-1] * (said == 0), True
         single = weights.sum() <= max(SINGLE_PRECISION, LIGHT_ROWS * len(weights))
         self.sites = Sites.started(self.spans, free, np.float32 if single else float)
         self.site_weights = self.sites.weights
@@ -235,6 +240,16 @@ class Fit:
     def routes(self) -> list[tuple[Array, Array]]:
         """The rows that reach each split of the tree, and whether each goes right."""
         return self.form.tree.routes(self.leaf)
+
+    @property
+    def expansion(self) -> float:
+        """The number of the table's rows to each one here."""
+        return float(self.stands_for.mean())
+
+    def at_sites(self, values: Array) -> Array:
+        """Return the value of each site's row."""
+        values = values.astype(self.sites.sign.dtype)
+        return np.concatenate([values[:0], *(values[rows] for rows in self.regressions.rows)])
 
     def weights_at(self, split: int, rows: Any) -> Array:
         """Return what some rows that reach a split count for there."""
@@ -316,7 +331,7 @@ class Fit:
         for left in reversed(range(steps)):
             if self.prior is not None:
                 self._take(self.prior.variances)
-            self.total = self.sums() if self.rest is None else self.sums() + self.rest
+            self.total = added(self.sums(), self.rest.get("sums"))
             self.solution, before = self.solved(self.total), self.odds
             mean = self.regressions.odds(self.solution.mean)
             self.odds = mean, self.regressions.variances(self.solution)
@@ -380,7 +395,8 @@ class Fit:
         (mean, variance), own = self.odds, self.regressions
         moderated = mean / np.sqrt(1 + np.pi / 8 * variance)
         weights = self.sites.weights / (2 + 2 * np.cosh(moderated.clip(-30, 30))) + 1e-20
-        if weights @ variance > UNCERTAIN * weights.sum():
+        weights *= self.at_sites(self.stands_for) if self.rest else 1
+        if self.rest or weights @ variance > UNCERTAIN * weights.sum():
             step = self.solved(own.sums(weights, weights * (moderated - mean))).mean
         else:
             changes = self.sites.curvatures * (moderated - mean)

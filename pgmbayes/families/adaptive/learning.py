@@ -27,7 +27,7 @@ from pgmbayes.families.adaptive.clustering import (
     once_per_cluster,
     value_by_cluster,
 )
-from pgmbayes.families.adaptive.drawing import Subgroups, widen
+from pgmbayes.families.adaptive.drawing import Subgroups, dispersion, widen
 from pgmbayes.families.adaptive.fit import (
     BEND,
     EXPECTED,
@@ -110,11 +110,12 @@ class Effort:
 USUAL, THOROUGH = Effort(120, 40, 48, 2), Effort(160, 200, 160, 5)
 
 
-def fit_on(form: Form, parent_set: ParentSet, rows: Rows) -> Fit:
+def fit_on(form: Form, parent_set: ParentSet, rows: Rows, survival: Any = None) -> Fit:
     """Return a fit that has not yet run, on rows with no empty cell."""
     columns = [rows.columns[parent.name] for parent in parent_set.parents]
     x, clusters = rows.columns[parent_set.name], _clusters(parent_set, rows)
-    return Fit(form, columns, x, rows.frequencies, clusters, rows.is_censored(parent_set.name))
+    censored = rows.is_censored(parent_set.name)
+    return Fit(form, columns, x, rows.frequencies, clusters, censored, survival)
 
 
 def _group_parent(parent_set: ParentSet, rows: Rows) -> int | None:
@@ -274,7 +275,7 @@ class _Stages:
             fit.prior = None
             fit.run(30)
             fit.prior = self.prior
-        widen(fit, Subgroups.of(fit).sums(fit), fit.weights.sum())
+        widen(fit, dispersion(fit, Subgroups.of(fit).sums(fit), fit.weights.sum())[0])
         return fit
 
     def log_score(self) -> float:
@@ -325,6 +326,8 @@ def outline(
     grouping = [columns[parent] for parent in many_states(terms)]
     clusters = _clusters(parent_set, rows)
     cells: Cells | None = None
+    # A span's bias is in proportion to its squared width, and has to fall as the noise does.
+    finer = rows.expansion**0.25
     ordered = isinstance(node, Continuous) or is_ordinal(node)
     if isinstance(node, Continuous):
         grid = grid_of(node, x[known])
@@ -337,8 +340,8 @@ def outline(
             node, grid = replace(node, center=0.0), grid and (0.0, *grid[1:])
             zero, narrow = None, EXACT
         noise = _unexplained(design, x, weights, grouping, clusters)
-        resolution = float(np.clip(noise / 2, 0.04, 1.2 * max(len(x), 1) ** -0.25))
-        counted = x[known], weights[known]
+        resolution = float(np.clip(noise / 2, 0.04, 1.2 * max(len(x), 1) ** -0.25)) / finer
+        counted = x[known], weights[known] * rows.expansion
         if clusters is not None and follows_clusters(recorded, node.name):
             counted = once_per_cluster(clusters[known], *counted)
         cells = cut_number(node, *counted, resolution, grid, zero, narrow)
@@ -355,10 +358,11 @@ def outline(
         ends = ndtri(below / below[-1]).clip(-8, 8)[tree.spans]
         loadings = _loadings(ends, noise)
         groups = cells is not None and marks_groups(x, design[:, ~terms.bends[1:]], weights)
-        among_largest = reach >= np.sort(reach)[-(15 if cells and not groups else MOST_STATES) :][0]
+        most = min(int(15 * finer), MOST_STATES) if cells and not groups else MOST_STATES
+        among_largest = reach >= np.sort(reach)[-most:][0]
         widths = np.where(among_largest & (reach >= min(30, reach[0])), terms.mains, 1)
         if cells and not groups:
-            coarse = ends[:, 2] - ends[:, 0] > max(noise / 2, 0.06)
+            coarse = ends[:, 2] - ends[:, 0] > max(noise / 2, 0.06) / finer
             widths = widths * (coarse | (reach > 0.1 * reach[0]))
     widths = widths * (counts > 0).all(axis=1) if parents else np.zeros_like(widths)
     worth = weights if clusters is None else weights / effect_on_mean(recorded, node.name)
@@ -387,7 +391,7 @@ def _hazards(parent_set: ParentSet, rows: Rows, terms: Terms) -> Form:
     node, weights = parent_set.node, rows.frequencies
     assert isinstance(node, Continuous)
     times = rows.columns[node.name], rows.is_censored(node.name), weights
-    cells = cut_duration(node, *times)
+    cells = cut_duration(node, *times[:2], weights * rows.expansion)
     tree = hazard_tree(cells, *times)
     loadings = hazard_loadings(tree, lasting(cells, *times))
     events = tree.counts(cells.of(times[0]), weights * ~times[1])

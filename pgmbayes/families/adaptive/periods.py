@@ -7,6 +7,7 @@ splits halve its cells. One last cell holds all that lies beyond the follow-up.
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -136,6 +137,12 @@ def lasting(cells: Cells, x: Array, censored: Array, weights: Array) -> Array:
     return np.append(masses[::-1].cumsum()[::-1], 0)
 
 
+def survival_of(cells: Cells, x: Array, censored: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the curve of ``lasting``, and the events in each cell."""
+    events = np.bincount(cells.of(x), weights * ~censored, len(cells.atoms))
+    return lasting(cells, x, censored, weights), events
+
+
 @dataclass(frozen=True, eq=False)
 class Passage:
     """How far each row gets in a tree of hazards, and what it counts for at its last splits.
@@ -153,8 +160,9 @@ class Passage:
     shares: Array
 
     @classmethod
-    def of(cls, tree: Tree, cells: Cells, x: Array, censored: Array, weights: Array) -> "Passage":
-        size, curve = len(cells.atoms), lasting(cells, x, censored, weights)
+    def of(cls, tree: Tree, cells: Cells, x: Array, censored: Array, survival: Any) -> "Passage":
+        """Place some rows, given the ``survival`` of the table that they are from."""
+        size, (curve, events) = len(cells.atoms), survival
         bounds = np.r_[0, tree.spans[tree.spans[:, 2] == size, 1], size]
         leaf, within = cells.of(x), cells.cdf(x, np.ones(2))[1]
         period = np.searchsorted(bounds, leaf, side="right") - 1
@@ -162,8 +170,9 @@ class Passage:
         mass = curve[leaf] - curve[leaf + 1]
         left = curve[leaf] - within * mass
         passed = (before - left) / (before - after) * after / np.maximum(left, 1e-300)
-        in_cell, in_period = (np.bincount(own, weights * ~censored)[own] for own in (leaf, period))
+        in_cell, in_period = events[leaf], np.add.reduceat(events, bounds[:-1])[period]
         restored = mass / (before - after) * in_period / np.maximum(in_cell, 1e-300)
+        restored = np.where(in_cell > 0, restored, 1.0)
         partial = censored & (leaf < size - 1)
         places = np.where(partial, bounds[period + 1] - 0.5, leaf)
         return cls(places, np.where(partial, passed, np.where(censored, 1.0, restored)))

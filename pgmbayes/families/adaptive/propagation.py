@@ -21,6 +21,7 @@ from scipy import sparse
 from scipy.linalg import get_lapack_funcs
 
 from pgmbayes.budget import runs
+from pgmbayes.data.design import sum_by
 from pgmbayes.data.schema import Array
 from pgmbayes.families.adaptive.form import StateEffects
 from pgmbayes.families.shrinkage import solve_intercepts
@@ -31,6 +32,9 @@ _VARIANCES = np.array([[0.907930837449693], [0.577787276140136], [0.364037729479
 
 _MILLS = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
 """A normal tail over its density, as a polynomial (Abramowitz and Stegun, 1964, 26.2.17)."""
+
+SURE = -4.6
+"""Below this log of a site's variance times its smaller chance, an expansion in them is exact."""
 
 BLOCK = 8192
 """Rows are worked on in blocks of this many, which bounds the memory and the rounding errors."""
@@ -98,11 +102,25 @@ class Sites:
         return score
 
 
-def _tilted(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+def _tilted(mean: Array, variance: Array) -> Any:
     """Return ``E[expit(odds)]`` for Gaussian odds, and its log's slope and curvature by the mean.
 
-    The bounds on ``z`` and the curvature keep out subnormal numbers, which are very slow.
+    Where the variance is small beside the distance from even odds, this expands the logistic
+    itself. The probits' tails are too thin for a rare outcome: by 30% at one row in 10,000.
     """
+    sure = variance + np.log(variance) < SURE + np.minimum(np.abs(mean), 8)
+    found = np.empty((3, len(mean)), mean.dtype) if sure.all() else _by_probits(mean, variance)
+    which = slice(None) if sure.all() else np.flatnonzero(sure)
+    against, half = np.exp(-mean[which].clip(-20, 30)), variance[which] / 2
+    right = 1 / (1 + against)
+    found[0][which] = right * np.exp(half * against * right * (1 - 2 * right))
+    found[1][which] = slope = against * right * np.exp(half * right * (4 * right - 3))
+    found[2][which] = right * slope
+    return found
+
+
+def _by_probits(mean: Array, variance: Array) -> Any:
+    """Return the same under a mixture of probits. The bounds keep out slow subnormal numbers."""
     scale = 1 / np.sqrt(_VARIANCES + variance)
     z = np.maximum(mean, -4.5 / scale[-1]) * scale
     size = np.minimum(np.abs(z), 8)
@@ -270,6 +288,19 @@ class Regressions:
                     found[self.size + slots] += members @ own
             found[: self.shared] += design[:, 1 : 1 + self.shared].T @ common
         return found
+
+    def scores_by(self, groups: Array, count: int, values: Array) -> Array:
+        """Return ``scores`` of the sites' values in each group of rows, ``(size, count)``."""
+        common = self.design[:, 1 : 1 + self.shared] * self.by_row(values, 1)[:, None]
+        found = [sum_by(groups, common, count).T]
+        for rows, part, width in zip(self.rows, self.parts, self.widths, strict=True):
+            terms = self.design[rows, :width] * values[part, None]
+            found.append(sum_by(groups[rows], terms, count).T)
+        if self.incidence is not None:
+            places = np.arange(len(values)), np.concatenate([groups[rows] for rows in self.rows])
+            members = sparse.csr_array((values, places), (len(values), count))
+            found.append((self.incidence.T @ members).toarray())
+        return np.vstack(found)
 
     def sums(self, curvatures: Array, shifts: Array) -> Sums:
         """Return the sums of sites that have these weighted precisions and shifts."""
