@@ -26,7 +26,7 @@ class Displayed:
         >>> model = pb.learn(pb.load_example("penguins"), target="species")
         >>> model.plot("arcs").figure.savefig("arcs.png")
         """
-        from pgmbayes.report.pictures import plot
+        from pgmbayes.report.pictures.kinds import plot
 
         return plot(self, *args, **options)
 

@@ -7,7 +7,6 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from pgmbayes.checks.findings import Findings, judged, mean_against, rows_of, spaced
 from pgmbayes.checks.references import References
@@ -16,6 +15,7 @@ from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Schema
 from pgmbayes.errors import TooLarge
 from pgmbayes.families.abilities import HasEquation
 from pgmbayes.families.cpd import cpd_of
+from pgmbayes.families.distributions import Student
 from pgmbayes.inference import routes
 from pgmbayes.inference.engines.simulation import simulate
 from pgmbayes.inference.events import above
@@ -240,8 +240,10 @@ def _compare_densities(sampled: Posterior, exact: References) -> Iterator[pd.Dat
         coefficients = cpd["coefficients"].reshape(*sampled._shape, -1, width)[:, :, cells]
         line = coefficients[..., 0] + (coefficients[..., 1:] * parents).sum(axis=-1)
         sd = np.sqrt(cpd["variance"].reshape(*sampled._shape, -1)[..., cells])
-        ours = np.moveaxis(stats.norm.pdf(location + scale / 2, line, sd), -1, 0) / node.scale
-        theirs = stats.t.pdf(1 / 2, freedom) / (scale * node.scale)
+        ours = (
+            np.moveaxis(np.exp(Student(line, sd).logpdf(location + scale / 2)), -1, 0) / node.scale
+        )
+        theirs = np.exp(Student(location, scale, freedom).logpdf(location + scale / 2)) / node.scale
         variances = sampled.record.labels(node.name)[-len(count) :]
         labels = [variances[cell].replace("variance", "density", 1) for cell in cells]
         yield mean_against(node.name, labels, "density", ours, theirs, theirs)

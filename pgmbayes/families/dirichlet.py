@@ -197,13 +197,8 @@ class Dirichlet(TableFamily, kind="dirichlet"):
 
     def marginals(self, parent_set: ParentSet) -> list[Any]:
         """Each cell is Beta, except for one that is fixed at 0 or 1."""
-        from scipy import stats
-
         a = self.alpha
-        a, b = a.ravel(), (a.sum(axis=-1, keepdims=True) - a).ravel()
-        if not self.alpha.all() or self.alpha.shape[-1] == 1:
-            return [_PartlyFixed(a, b)]
-        return [stats.beta(a, b)]
+        return [_Betas(a.ravel(), (a.sum(axis=-1, keepdims=True) - a).ravel())]
 
     def pymc_prior(self, parent_set: ParentSet, node: PyMCNode) -> Mapping[str, Any]:
         from pgmbayes.families.pymc_distributions import add_dirichlet
@@ -281,7 +276,7 @@ def log_dirichlet(alpha: Array, rng: np.random.Generator) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class _PartlyFixed:
+class _Betas:
     """Beta distributions, of which one with ``a = 0`` is exactly 0 and one with ``b = 0`` is 1."""
 
     a: Array

@@ -294,16 +294,16 @@ class NormalInverseGamma(GaussianFamily, kind="normal-inverse-gamma"):
 
     def marginals(self, parent_set: ParentSet) -> list[Any]:
         """The coefficients are Student-t, and the variances Inverse-Gamma."""
-        from scipy import stats
-
         units = Units(parent_set)
         beta, inverse = self.beta * units.scale**2, np.linalg.inv(self.kappa)
         leverage = np.einsum("ij,...jk,ik->...i", units.matrix, inverse, units.matrix)
         scale = np.sqrt((beta / self.alpha)[..., None] * leverage)
         freedom = np.broadcast_to(2 * self.alpha[..., None], scale.shape)
         return [
-            stats.t(freedom.ravel(), units.user_coefficients(self.mean).ravel(), scale.ravel()),
-            stats.invgamma(self.alpha.ravel(), scale=np.ravel(beta)),
+            _Coefficients(
+                units.user_coefficients(self.mean).ravel(), scale.ravel(), freedom.ravel()
+            ),
+            _Variances(self.alpha.ravel(), np.ravel(beta)),
         ]
 
     def log_prior(self, values: Values) -> Array:
@@ -355,3 +355,37 @@ class NormalInverseGamma(GaussianFamily, kind="normal-inverse-gamma"):
 def covariance_root(precision: Array) -> Array:
     """``R`` with ``R R'`` the inverse of ``precision``."""
     return np.linalg.inv(np.linalg.cholesky(precision)).mT
+
+
+class _Coefficients(Student):
+    """Student's t, with its standard deviation. ``scipy.stats`` is slow to import."""
+
+    def std(self) -> Array:
+        return self.scale * np.sqrt(self.dof * _beyond(self.dof, 2))
+
+
+@dataclass(frozen=True, eq=False)
+class _Variances:
+    """Inverse-Gamma distributions."""
+
+    alpha: Array
+    beta: Array
+
+    def mean(self) -> Array:
+        return self.beta * _beyond(self.alpha, 1)
+
+    def std(self) -> Array:
+        return self.mean() * np.sqrt(_beyond(self.alpha, 2))
+
+    def ppf(self, levels: Any) -> Array:
+        with np.errstate(divide="ignore", over="ignore"):
+            return self.beta / scipy.special.gammainccinv(self.alpha, levels)
+
+    def cdf(self, x: Any) -> Array:
+        return scipy.special.gammaincc(self.alpha, self.beta * _beyond(x, 0))
+
+
+def _beyond(x: Array, least: float) -> Array:
+    """Return ``1 / (x - least)``, which is infinite up to ``least``, where a moment has no end."""
+    with np.errstate(divide="ignore"):
+        return 1 / np.maximum(x - least, 0)

@@ -26,23 +26,22 @@ class Table:
     columns: Sequence[object]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
+    style: str = ""
+    """``"stacked"`` puts a row's cells under each other on a narrow page."""
 
 
 @dataclass(frozen=True)
 class Paragraph:
     text: str
     style: str = ""
-    """``"title"``, ``"note"`` or ``"code"``; or ``"passed"``, ``"failed"`` or ``"unknown"``."""
+    """``"title"``, ``"lead"``, ``"note"``, ``"code"``, or an outcome such as ``"passed"``."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG file in base64, and the size at which to show it."""
+    """A figure, as HTML in which all text is escaped."""
 
-    png: str
-    width: int
-    height: int
-    description: str
+    markup: str
 
 
 @dataclass(frozen=True)

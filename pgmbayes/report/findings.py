@@ -59,12 +59,15 @@ class Finding:
         return f"the chance that {self.outcome} is {self.state}"
 
     @property
+    def is_clear(self) -> bool:
+        """Whether the direction is at least very probable."""
+        return bool(np.mean(self.estimates[1].draws > self.estimates[0].draws) >= SURENESS[1][0])
+
+    @property
     def sentence(self) -> str:
         low, high = self.estimates
         draws = high.draws - low.draws
-        sureness = next(
-            word for least, word in SURENESS if np.mean(draws > 0) >= least or not least
-        )
+        sureness = next(word for least, word in SURENESS if np.mean(draws > 0) >= least)
         gap = (high.mean - low.mean, *map(float, equal_tailed(draws, low.prob)))
         if self.state is None:
             shown, (size, lower, upper) = apart(high.mean, low.mean), apart(*gap)
@@ -197,6 +200,23 @@ def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) ->
         compared = tuple(choices), (first, second), words, (low, high)
         found.append(Finding(outcome, state, variable, strength, *compared))
     return simulated.found.setdefault((target, prob), found)
+
+
+def overall(posterior: Any, prob: float = 0.94) -> str:
+    """Return a sentence with the figure that the findings compare, over all cases."""
+    if (target := subject(posterior)) is None or not (found := findings(posterior, prob)):
+        return ""
+    horizon, state = associations(posterior).horizons.get(target), found[0].state
+    asked = state if horizon is None else Range(high=horizon)
+    own = _estimate(replace(posterior._ensemble, rows=None), target, asked, {}, prob)
+    figures = own.mean, own.lower, own.upper
+    mean, low, high = apart(*figures) if state is None else map(percentage, figures)
+    start = (
+        f"the mean of {target} is {mean}"
+        if state is None
+        else f"{target} is {state} in {mean} of cases"
+    )
+    return f"Overall, {start} ({percent(prob)} interval {low} to {high})."
 
 
 def group_name(event: Any) -> str:

@@ -1,7 +1,7 @@
 """The tables and the verdicts that notebook views, the report and the explorer share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, product
 from numbers import Integral, Real
 from typing import Any
@@ -23,12 +23,26 @@ from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.draws import described_draws
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import Block, Cell, Fold, Paragraph, Table
-from pgmbayes.report.words import apart, counted, number, percent, share
+from pgmbayes.report.words import apart, counted, for_reader, number, percent, share
 
 MOST_STATES, MOST_PARENTS = 8, 4
 
 PROB = 0.94
 MOST_COLUMNS = 20
+
+COMPARED = {
+    "rows": "The rows, gone through one by one, give what the model counted.",
+    "counting": "No row was counted twice.",
+    "convergence": "The fitting came to rest.",
+    "closed form": "The random draws behind the intervals agree with exact formulas.",
+    "approximation": "The sampler agrees with a second way of fitting.",
+    "junction tree": "Two exact ways to answer a question agree.",
+    "simulation": "The answers agree with a count of simulated cases.",
+    "subgroups": "Shares and means in subgroups are like those of the rows.",
+    "shape": "Each variable is spread as it is in the rows.",
+    "prediction": "Rows that were held back are predicted as well as the model expects.",
+}
+"""What each check asks for."""
 
 
 def frame_table(frame: pd.DataFrame, most: int, names: int = 0, note: str = "") -> Table:
@@ -57,7 +71,10 @@ def first_of(shown: int, total: int, noun: str) -> str:
 
 
 def variables_table(
-    parent_sets: Mapping[Label, ParentSet], most: int, used: Mapping[Label, float] | None = None
+    parent_sets: Mapping[Label, ParentSet],
+    most: int,
+    used: Mapping[Label, float] | None = None,
+    note: str = "",
 ) -> Table:
     """Each variable's type, states and parents, and perhaps the rows that its CPD ``used``."""
     rows = []
@@ -69,12 +86,7 @@ def variables_table(
         ]
         rows.append(row + ([Cell(f"{used[name]:,.0f}")] if used else []))
     columns = ["variable", "type", "states", "parents", *(["rows"] if used else [])]
-    return Table(columns, rows, first_of(most, len(parent_sets), "variable"))
-
-
-def arcs_table(arcs: pd.DataFrame, most: int) -> Table:
-    note = "In nats: gain = rows × (cmi − threshold); cmi is the conditional mutual information."
-    return frame_table(arcs, most, 2, note)
+    return Table(columns, rows, f"{note} {first_of(most, len(parent_sets), 'variable')}".strip())
 
 
 def cpd_table(
@@ -102,13 +114,13 @@ def comparisons_table(table: pd.DataFrame, most: int) -> Table:
         del columns[3:5]
     elif table["test"].head(most).isin(["location", "spread"]).any():
         note += " A location is shown as the median, and a spread as the interquartile range."
-    return frame_table(table[columns], most, 3, note)
+    return frame_table(table[columns].head(most).dropna(axis=1, how="all"), most, 3, note)
 
 
 def misfits_table(report: FitReport, most: int) -> Table:
     """The worst of the comparisons between a model and its rows."""
-    table = report.table[["quantity", "subgroup", "rows", "observed", "model", "score", "passed"]]
-    return frame_table(table[table["quantity"] != "withheld"], most, 2)
+    table = report.table.drop(columns=["check", "limit"]).query("quantity != 'withheld'")
+    return frame_table(table.head(most), most, 3, "The worst come first.")
 
 
 def _cell(value: object) -> Cell:
@@ -204,11 +216,11 @@ def both_verdicts(posterior: Any, check: Any, fit: Any) -> tuple[CheckReport, Fi
     if fit is not None and not isinstance(fit, FitReport):
         raise PgmBayesError("fit must be pb.check_fit of this posterior. Leave it out.")
     if fit is None and posterior.record.rows is None:
-        fit = "Fit not checked: the model keeps no rows. Pass fit=pb.check_fit(posterior, data)."
+        fit = "Fit not checked: the model keeps no rows to compare it with."
     try:
         fit = check_fit(posterior) if fit is None else fit
     except PgmBayesError as error:
-        fit = f"Fit not checked. {error}"
+        fit = f"Fit not checked. {for_reader(*error.args)}"
     return run_check(posterior) if check is None else check, fit
 
 
@@ -223,29 +235,45 @@ def _could_be_of(posterior: Any, check: Any) -> bool:
 
 
 def computation(report: CheckReport) -> list[Block]:
-    """Return the outcome, that of each check, what to do about a failure, and what was not run."""
-    return _verdict_blocks(report, report.advice)
+    """Return the outcome, and what each check that was run asks for, in a lay reader's words."""
+    blocks, chains = _in_words(report), "R-hat" in set(report.table["test"])
+    if not report.passed:
+        more = (
+            "The sampler may need a longer run. "
+            if chains and report.verdicts["convergence"] == "failed"
+            else ""
+        )
+        blocks.append(Paragraph(f"{more}Do not rely on these figures until the model is refitted."))
+    return [
+        *blocks,
+        Paragraph("This tests the arithmetic, and not the table or the model.", "note"),
+    ]
 
 
 def suitability(report: FitReport | str) -> list[Block]:
-    """Return the outcome, that of each check, the worst misfits and their remedies."""
+    """Return the outcome, what was compared and the worst misfits, in a lay reader's words."""
     if isinstance(report, str):
         return [Paragraph(report, "unknown")]
-    return _verdict_blocks(report, [*report.findings, *report.remedies])
+    return [*_in_words(report), *map(Paragraph, report.findings)]
 
 
-def _verdict_blocks(report: Any, sentences: Any) -> list[Block]:
+def _in_words(report: Any) -> list[Block]:
     rows = [
-        [
-            Cell(name, style="name"),
-            Cell(outcome, style="words" if outcome == "not run" else outcome),
-            Cell(report.outlines[name], style="words"),
-        ]
+        [Cell(outcome, style=outcome), Cell(COMPARED.get(name, name), style="words")]
         for name, outcome in report.verdicts.items()
+        if outcome != "not run"
+    ]
+    return [Paragraph(report.verdict, "passed" if report.passed else "failed"), Table([], rows)]
+
+
+def outcomes(report: Any, worded: Callable[[str], str] = str) -> list[Block]:
+    """Return the figures of each check that was run, and what could not be run."""
+    rows = [
+        [Cell(name, style="name"), Cell(own, style=own), Cell(report.outlines[name], style="words")]
+        for name, own in report.verdicts.items()
+        if own != "not run"
     ]
     return [
-        Paragraph(report.verdict, "passed" if report.passed else "failed"),
         Table([], rows),
-        *map(Paragraph, sentences),
-        *(Paragraph(sentence, "note") for sentence in report.skipped),
+        *(Paragraph(text, "note") for text in map(worded, report.skipped) if text),
     ]

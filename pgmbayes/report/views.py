@@ -12,6 +12,7 @@ from pgmbayes.checks.fit_report import FitReport
 from pgmbayes.checks.predictive import PredictiveCheck
 from pgmbayes.checks.verdict import CheckReport
 from pgmbayes.data.schema import Discrete
+from pgmbayes.disclosure.pages import EFFECT_NOTE, shown_effect
 from pgmbayes.effects import result as wording
 from pgmbayes.effects.result import Effect
 from pgmbayes.errors import listing
@@ -24,11 +25,12 @@ from pgmbayes.network import Network
 from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import Block, Cell, Fold, Paragraph, Table, html
+from pgmbayes.report.document import picture
+from pgmbayes.report.pictures import effects
+from pgmbayes.report.pictures.sheet import Box, Sheet
 from pgmbayes.report.tables import (
     MOST_COLUMNS,
-    arcs_table,
     comparisons_table,
-    computation,
     cpd_table,
     estimates,
     first_of,
@@ -36,12 +38,14 @@ from pgmbayes.report.tables import (
     hidden_classes,
     how_to_read,
     misfits_table,
-    suitability,
+    outcomes,
     variables_table,
 )
 from pgmbayes.report.words import apart, likeliest, number, opening, percent, share, state_name
 
 MOST_ROWS, MOST_NODES, MOST_PARAMETERS = 20, 12, 60
+
+GAIN = "In nats: gain = rows × (cmi − threshold); cmi is the conditional mutual information."
 
 
 def view(result: object) -> str:
@@ -66,7 +70,7 @@ def _model(model: Model) -> list[Block]:
         variables_table(record.parent_sets, MOST_ROWS, used),
         *(Paragraph(f"Left out: {name!r} ({reason})", "note") for name, reason in left_out),
         *hidden_classes(model.hidden),
-        *([arcs_table(arcs, MOST_NODES)] if len(arcs) else []),
+        *([frame_table(arcs, MOST_NODES, 2, GAIN)] if len(arcs) else []),
         Paragraph("\n  ".join(["Prior", *prior_lines(record)]), "code"),
     ]
 
@@ -207,14 +211,21 @@ def _hidden_classes(classes: HiddenClasses) -> list[Block]:
 
 @_blocks.register
 def _check(report: CheckReport) -> list[Block]:
-    worst = comparisons_table(report.table, 6)
-    return [*computation(report), Fold("The worst comparisons", [worst], not report.passed)]
+    return _verdict(report, report.advice, comparisons_table(report.table, 6))
 
 
 @_blocks.register
 def _fit(report: FitReport) -> list[Block]:
-    worst = misfits_table(report, 6)
-    return [*suitability(report), Fold("The worst comparisons", [worst], not report.passed)]
+    return _verdict(report, [*report.findings, *report.remedies], misfits_table(report, 6))
+
+
+def _verdict(report: CheckReport | FitReport, advice: list[str], worst: Table) -> list[Block]:
+    return [
+        Paragraph(report.verdict, "passed" if report.passed else "failed"),
+        *outcomes(report),
+        *map(Paragraph, advice),
+        Fold("The worst comparisons", [worst], not report.passed),
+    ]
 
 
 @_blocks.register
@@ -247,20 +258,17 @@ def _effect(effect: Effect) -> list[Block]:
 
 def effect_page(found: Effect, small_cells: bool = False) -> str:
     """Return an effect as a page of its own, with its pictures."""
-    from pgmbayes.disclosure.pages import EFFECT_NOTE, shown_effect
-    from pgmbayes.report.pictures.kinds import picture
-
     if (effect := found if small_cells else shown_effect(found)) is None:
         nothing = {"Result": [Paragraph(f"{EFFECT_NOTE} No comparison is left.")]}
         return html("report.html", title=wording.title(found), subtitle="", sections=nothing)
     sections = {
-        "Result": [*_effect_result(effect), *picture(effect, "effect", "The effect")],
+        "Result": [*_effect_result(effect), picture(effects.effect, effect)],
         "Assumptions": _assumptions(effect),
     }
     if effect.curves is not None and effect.subgroups:
-        sections["Survival"] = picture(effect, "survival", "The adjusted survival curves")
+        sections["Survival"] = [picture(effects.survival, effect)]
     if effect.overlap is not None:
-        sections["Overlap"] = picture(effect, "overlap", "The overlap of the rows")
+        sections["Overlap"] = [picture(effects.overlap, effect)]
     subtitle = f"{wording.adjustment(effect)}."
     return html("report.html", title=wording.title(effect), subtitle=subtitle, sections=sections)
 
@@ -269,16 +277,11 @@ def save_picture(found: Effect, path: Path, small_cells: bool = False) -> None:
     """Write the effect's picture in the format that the path's extension names."""
     from matplotlib.figure import Figure
 
-    from pgmbayes.disclosure.pages import EFFECT_NOTE, shown_effect
-    from pgmbayes.report.pictures.canvas import Canvas
-    from pgmbayes.report.pictures.kinds import draw
+    from pgmbayes.report.pictures.figures import draw
 
-    if (effect := found if small_cells else shown_effect(found)) is None:
-        figure = Figure((5, 1))
-        figure.text(0.5, 0.5, EFFECT_NOTE, ha="center", va="center", wrap=True)
-    else:
-        figure = draw(Canvas(None, Figure), effect, None)[0].figure
-    figure.savefig(path)
+    effect = found if small_cells else shown_effect(found)
+    nothing = Sheet("No comparison is left", EFFECT_NOTE, Box(0, 0, 400, 10))
+    draw(lambda: effects.effect(effect) if effect else nothing, None, Figure).figure.savefig(path)
 
 
 def _effect_result(effect: Effect) -> list[Block]:

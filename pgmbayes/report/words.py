@@ -1,6 +1,8 @@
 """Numbers and labels as pictures, views and the report all write them."""
 
 import math
+import re
+from collections.abc import Sequence
 from itertools import islice, product
 
 import numpy as np
@@ -8,6 +10,13 @@ import pandas as pd
 
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Label, Schema
+from pgmbayes.data.timeline import FIRST
+
+_SENTENCE = re.compile(r"""(?:(?<!\w)'.*?'(?!\w)|"[^"]*"|.)+?(?:\.(?= +[A-Za-z])|$)""", re.DOTALL)
+_QUOTED = re.compile(r"""(?<!\w)'.*?'(?!\w)|"[^"]*\"""")
+_CODE = re.compile(
+    r"\w\((\.\.\.)?\)|\w=|\b(pb|pgmbayes|model|posterior)\.\w|\battribute \w+\.|CPDs"
+)
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -55,7 +64,25 @@ def plain_name(schema: Schema, label: Label) -> str:
         return f"the previous {name}" if steps == 1 else f"{name} {steps} steps earlier"
     if timeline is not None and label in timeline.summaries:
         return f"the whole past of {timeline.summaries[label].name}"
-    return str(label)
+    return "start of sequence" if timeline is not None and label == FIRST else str(label)
+
+
+def for_reader(*texts: object) -> str:
+    """Join messages without their sentences about calls and keywords, which a page cannot follow.
+
+    Users' names stand in quotes, and are never taken for code.
+    """
+    kept = []
+    for sentence in (own.strip() for text in texts for own in _SENTENCE.findall(str(text))):
+        if _CODE.search(_QUOTED.sub("", sentence)):  # What comes before its last colon may stand.
+            sentence = for_reader(f"{head}.") if (head := sentence.rpartition(": ")[0]) else ""
+        kept.append(sentence)
+    return " ".join(filter(None, kept))
+
+
+def series(names: Sequence[object], joint: str = "and") -> str:
+    """Write ``a, b and c``."""
+    return f" {joint} ".join(filter(None, [", ".join(map(str, names[:-1])), str(names[-1])]))
 
 
 def counted(count: float, noun: str) -> str:

@@ -40,7 +40,7 @@ def test_the_pictures_show_the_slices_and_the_forecast():
     rows = people(30, 5)
     posterior = pb.fit(rows, {"y": [pb.lag("y"), "x"]}, **IN_TIME).posterior(draws=100)
     words = [text.get_text() for text in posterior.plot().texts]
-    assert (words.count("y"), words.count("t − 1")) == (2, 1)
+    assert (words.count("y"), words.count("1 step before")) == (2, 1)
     ax = posterior.plot("forecast", rows=rows, variable="y", steps=2, sequences=7)
     past, ahead = ax.lines[:2]
     assert past.get_ydata() == pytest.approx(rows["y"][rows["id"] == 7])

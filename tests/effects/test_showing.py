@@ -82,7 +82,7 @@ def test_the_command_gives_the_librarys_figures_and_files(command, tmp_path):
     table = pd.read_csv("result/effect.csv")
     assert table["odds_ratio"][1] == pytest.approx(found.odds_ratio.mean)
     assert (tmp_path / "result" / "effect.pdf").read_bytes().startswith(b"%PDF")
-    assert (tmp_path / "result" / "effect.html").read_text("utf-8").count("<img") == 2
+    assert (tmp_path / "result" / "effect.html").read_text("utf-8").count("<figure") == 2
 
 
 def test_the_command_takes_a_dag_or_a_saved_model(command):

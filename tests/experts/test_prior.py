@@ -135,7 +135,8 @@ def test_a_diagram_keeps_its_decisions_and_its_layout(tmp_path):
     assert posterior.mean().diagram.positions == network.diagram.positions
     posterior.write_report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "go: walk" in page
+    assert "<span>go</span>" in page
+    assert "<span>walk</span>" in page
     assert "as made at random" in page
     with pytest.raises(pb.StructureError, match="from as_prior"):
         model.arc_probabilities(over="dags")

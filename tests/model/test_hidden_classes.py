@@ -272,7 +272,7 @@ def test_the_command_line_and_the_report(tmp_path, capsys):
     ]
     page = (tmp_path / "report.html").read_text()
     assert "chosen by marginal likelihood" in page
-    assert "not drawn" not in page
+    assert "left out here" not in page
 
 
 def test_doubtful_classes_come_with_a_warning():

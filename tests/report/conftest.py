@@ -22,6 +22,11 @@ def model(penguins):
 
 
 @pytest.fixture(scope="session")
+def analysis(penguins):
+    return pb.analyze(penguins.dropna()[["species", "sex", "body_mass_g"]], "species", draws=200)
+
+
+@pytest.fixture(scope="session")
 def sampled(model):
     return model.sample(400, seed=1)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.report.findings import findings
+from pgmbayes.report.findings import associations, findings
 from tests.report.test_document import written
 
 
@@ -43,14 +43,25 @@ def test_without_a_target_the_findings_follow_the_arcs(study):
 def test_a_model_that_does_not_suit_its_rows_says_so_before_its_findings(penguins, tmp_path):
     model = pb.learn(penguins, "species", method="naive", misfit=False)
     page = written(model.conjugate(), tmp_path)
-    assert page.text.index("does not suit the data, so") < page.text.index("go most with species")
+    assert page.text.index("does not suit the data, so") < page.text.index("goes most with species")
     assert "Check passed" in page.text
     assert "Fit check FAILED" in page.text
 
 
-def test_an_analysis_reports_its_method_and_its_strong_arcs(study, tmp_path):
+def test_strength_is_the_size_of_the_correlation_and_zero_for_none():
+    x, noise, other = np.random.default_rng(0).normal(size=(3, 4000))
+    table = pd.DataFrame({"x": x, "y": 0.6 * x + 0.8 * noise, "other": other})
+    simulated = associations(pb.fit(table, {"y": ["x"], "other": []}, transform=None).posterior())
+    assert simulated.strength("x", "y") == pytest.approx(0.6, abs=0.03)
+    assert simulated.strength("other", "y") < 0.03
+
+
+def test_an_analysis_has_one_measure_of_strength_throughout(study, tmp_path):
     posterior = pb.analyze(study, "ill")
     page = written(posterior, tmp_path)
-    assert all(note in page.text for note in posterior.notes)
-    assert "The arcs, by strength" in page.text
+    for found in findings(posterior)[:2]:
+        assert [found.variable, f"strength {found.strength:.2f}", found.sentence] in page.rows
+        assert [found.variable, "ill", f"{found.strength:.2f}"] in page.rows
+    assert posterior.notes[0] in page.text
+    assert "strongest arcs" not in page.text
     assert "Fit check passed" in page.text

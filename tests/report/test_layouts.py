@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from pgmbayes.report.pictures.figures import as_path
 from pgmbayes.report.pictures.graphs import layout_of
 
 
@@ -57,7 +58,11 @@ def test_boxes_stand_apart_and_arcs_join_their_own_without_crossing_any(name):
         assert depth(layout.boxes[parent], route.vertices[0]) == pytest.approx(0, abs=1e-6)
         assert depth(layout.boxes[child], route.vertices[-1]) == pytest.approx(0, abs=1e-6)
     steps = np.linspace(0, 1, 40)
-    curves = [curve(steps) for route in layout.routes.values() for curve, _ in route.iter_bezier()]
+    curves = [
+        curve(steps)
+        for route in layout.routes.values()
+        for curve, _ in as_path(route).iter_bezier()
+    ]
     points = np.vstack([np.empty((0, 2)), *curves])
     assert all((depth(box, points) < 1e-6).all() for box in layout.boxes.values())
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
-from matplotlib.patches import FancyBboxPatch, PathPatch, Rectangle
+from matplotlib.patches import FancyBboxPatch, PathPatch
 from scipy import stats
 
 import pgmbayes as pb
-from pgmbayes.report.pictures import canvas
+from pgmbayes.report.pictures import chart
 from tests.report.legibility import drawn_texts, faults
 from tests.report.names import CLASS, DOLLARS, QUESTION, SCRIPT, renamed_penguins
 from tests.tables import generated
@@ -89,8 +89,8 @@ def test_characters_without_a_font_give_one_warning_and_stay_distinct(penguins):
 
 def test_class_arcs_are_muted_and_the_others_widen_with_their_gain(model):
     ax = model.plot()
-    assert len(coloured(ax, PathPatch, "edge", canvas.RULE)) == 7
-    widths = sorted(arc.get_linewidth() for arc in coloured(ax, PathPatch, "edge", canvas.BLUE))
+    assert len(coloured(ax, PathPatch, "edge", chart.RULE)) == 7
+    widths = sorted(arc.get_linewidth() for arc in coloured(ax, PathPatch, "edge", chart.BLUE))
     assert np.corrcoef(widths, sorted(model.arcs["gain"]))[0, 1] == pytest.approx(1)
 
 
@@ -98,11 +98,11 @@ def test_cards_show_the_answers_and_highlight_the_evidence(model):
     posterior, given = model.conjugate(), {"island": "Dream", "bill_length_mm": 45.0}
     ax = posterior.plot(given=given, variables=["species", *given])
     table = posterior.query("species", given).table
-    assert len(coloured(ax, FancyBboxPatch, "face", canvas.CREAM)) == 2
-    tracks, bars = (coloured(ax, FancyBboxPatch, "face", c) for c in (canvas.FAINT, canvas.SKY))
+    assert len(coloured(ax, FancyBboxPatch, "face", chart.CREAM)) == 2
+    tracks, bars = (coloured(ax, FancyBboxPatch, "face", c) for c in (chart.FAINT, chart.SKY))
     left, full = tracks[0].get_x(), tracks[0].get_width()
     np.testing.assert_allclose([bar.get_width() / full for bar in bars], table["probability"])
-    whiskers = [p.get_path().vertices[2:4, 0] for p in coloured(ax, PathPatch, "edge", canvas.INK)]
+    whiskers = [p.get_path().vertices[2:4, 0] for p in coloured(ax, PathPatch, "edge", chart.INK)]
     np.testing.assert_allclose((np.array(whiskers) - left) / full, table[["lower", "upper"]])
     assert {"Dream", "45", f"{table['probability'].max():.2f}"} <= set(words(ax))
 
@@ -110,10 +110,16 @@ def test_cards_show_the_answers_and_highlight_the_evidence(model):
 def test_do_cuts_the_arcs_into_a_card(penguins):
     network = pb.fit(penguins, [("species", "island"), ("island", "sex")]).mle()
     arcs = [
-        len(coloured(network.plot(**{how: {"island": "Dream"}}), PathPatch, "edge", canvas.GREY))
+        len(coloured(network.plot(**{how: {"island": "Dream"}}), PathPatch, "edge", chart.GREY))
         for how in ("given", "do")
     ]
     assert arcs == [2, 1]
+
+
+def test_a_number_with_rounded_values_is_a_histogram_and_no_row_of_spikes(analysis):
+    heights = analysis.query("body_mass_g").plot().lines[0].get_ydata()[::2]
+    assert len(heights) > 10
+    assert heights.max() < 3 * np.median(heights)
 
 
 def test_a_parameter_shows_its_exact_density_its_prior_and_its_mle(sampled):
@@ -164,7 +170,7 @@ def test_arc_probabilities_lie_in_their_cells_with_the_chosen_arcs_framed(model)
     cells = ax.collections[0].get_array()
     assert np.ma.allclose(cells, table.loc[rows, columns].to_numpy())
     assert cells.count() == 21
-    frames = [frame.get_center() for frame in coloured(ax, Rectangle, "edge", canvas.AMBER)]
+    frames = [frame.get_xydata()[:4].mean(axis=0) for frame in ax.lines]
     framed = {frozenset([columns[round(x)], rows[round(y)]]) for x, y in frames}
     assert framed == set(map(frozenset, model.arcs[["parent", "child"]].to_numpy()))
 

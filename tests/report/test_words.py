@@ -1,7 +1,7 @@
 import pytest
 
-from pgmbayes.report.pictures.canvas import shortened, width, wrapped
-from pgmbayes.report.words import apart, number, share
+from pgmbayes.report.pictures.lettering import shortened, width, wrapped
+from pgmbayes.report.words import apart, for_reader, number, share
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,12 @@ def test_lines_break_between_words_and_lose_nothing_that_fits():
 def test_a_name_of_any_length_or_content_is_one_short_line():
     assert width(shortened("line\nbreak\x00" * 50_000, 100)) <= 100
     assert shortened("a\tb\x07", 100) == "a b<U+0007>"
+
+
+def test_a_page_quotes_no_sentence_about_code_and_takes_no_name_for_code():
+    kept = "It doesn't suit 'a=b. model.c()', by 1.5 times."
+    advice = ["Pass transform='auto'.", "Run pb.check, and wait.", "summary() has them all."]
+    assert (
+        for_reader(f"{kept} {advice[0]} It is rough. {advice[2]}", advice[1])
+        == f"{kept} It is rough."
+    )

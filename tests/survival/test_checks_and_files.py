@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.axes import Axes
 
 import pgmbayes as pb
 from pgmbayes.cli import main
+from pgmbayes.report import document
 from tests.fitting.networks import log_density_gaps
 from tests.survival.trials import CENSORED, END, cohort, trial
 
@@ -187,8 +187,9 @@ def test_other_columns_get_no_message(names, recwarn):
 
 @pytest.mark.parametrize("small_cells", [False, True])
 def test_a_report_draws_the_rows_own_times_only_on_request(tmp_path, monkeypatch, small_cells):
-    steps = []
-    monkeypatch.setattr(Axes, "step", lambda _, times, *more, **style: steps.append(times))
+    pictures = []
+    monkeypatch.setattr(document, "markup", pictures.append)
     posterior = fitted("hazards").posterior(draws=100)
     posterior.write_report(tmp_path / "report.html", small_cells=small_cells)
-    assert any(np.isin(ROWS["days"], times).mean() > 0.5 for times in steps) == small_cells
+    drawn = [mark.x for picture in pictures for mark in getattr(picture, "marks", ())]
+    assert any(np.isin(ROWS["days"], times).mean() > 0.5 for times in drawn) == small_cells

@@ -1,5 +1,5 @@
-"""Pictures of results, drawn with matplotlib. All lengths in this package are in points."""
+"""Pictures of results. All lengths in this package are in points.
 
-from pgmbayes.report.pictures.kinds import plot
-
-__all__ = ["plot"]
+Each picture is described once, as a ``chart.Panel``, as ``chart.Panels`` or as a ``sheet.Sheet``.
+``figures`` draws such a description with Matplotlib, and ``markup`` writes it for a page.
+"""

@@ -6,33 +6,26 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import NullFormatter
 
 from pgmbayes.errors import PgmBayesError, TooLarge, require_choice, require_share
 from pgmbayes.inference.queries import names_in
 from pgmbayes.model import Model
-from pgmbayes.report.pictures.canvas import (
+from pgmbayes.report.pictures.answers import matrix
+from pgmbayes.report.pictures.chart import (
     AMBER,
     BLUE,
     GREY,
     INK,
-    KEY,
     NAMED,
-    ROW,
     RULE,
     SKY,
-    SMALL,
-    Canvas,
-    draw_matrix,
-    heading,
-    legend,
-    mark,
-    matrix_axes,
-    name_points,
-    name_rows,
-    shortened,
+    Axis,
+    Dots,
+    Line,
+    Mark,
+    Panel,
+    Rule,
+    whiskers,
 )
 from pgmbayes.report.pictures.graphs import (
     chosen_dag,
@@ -41,7 +34,8 @@ from pgmbayes.report.pictures.graphs import (
     layout_of,
     node_boxes,
 )
-from pgmbayes.report.pictures.sheet import Sheet
+from pgmbayes.report.pictures.lettering import SMALL, shortened
+from pgmbayes.report.pictures.sheet import Sheet, Stroke
 from pgmbayes.report.words import counted, number
 from pgmbayes.structure.dags import Arc
 from pgmbayes.structure.search import Parents
@@ -49,16 +43,16 @@ from pgmbayes.structure.search import Parents
 MOST_ROWS, MOST_ATTRIBUTES = 30, 120
 
 DRAWN_DAGS = 1000
-SURE = 0.9
-"""A link in this proportion of the DAGs is dark."""
+SURE, LOOKS = 0.9, ((BLUE, 1.8), (SKY, 1.1))
+"""A link in this proportion of the DAGs has the first look, and any other the second."""
 
 DIRECTED = 0.8
 """A link has an arrow if this proportion of its DAGs point one way. A uniform prior gives many
 denser DAGs some weight, so even a plain collider in 1,000 rows reaches only about 0.85."""
 
 
-def arcs(canvas: Canvas, model: Model, *, data: Any = None) -> Axes:
-    """Every pair of attributes against its threshold; beyond a forest, the network's own arcs."""
+def arcs(model: Model, *, data: Any = None) -> Panel:
+    """Draw every pair of attributes against its threshold or, beyond a forest, the DAG's arcs."""
     if "strength" in model.arcs:
         raise PgmBayesError("An analysis has strengths for its arcs, and no gains. Use plot().")
     if model.record.additive and is_augmented(model.dag, model.target):
@@ -67,35 +61,50 @@ def arcs(canvas: Canvas, model: Model, *, data: Any = None) -> Axes:
         table, noun = model.arcs.assign(chosen=True), "arc"
     if table.empty:
         raise PgmBayesError(f"This model has no {noun} to draw. Its structure is in plot().")
-    groups = [
-        ("in the network", BLUE, table["chosen"]),
-        ("pays, but not chosen", AMBER, ~table["chosen"] & (table["gain"] > 0)),
-        ("does not pay", GREY, ~table["chosen"] & (table["gain"] <= 0)),
-    ]
-    draw = _rows if len(table) <= MOST_ROWS else _ranks
-    ax = draw(canvas, table, groups)
-    entries = [
-        mark(f"{name} ({rows.sum():,})", color) for name, color, rows in groups if rows.any()
-    ]
-    legend(ax, [*entries, mark("threshold", INK, "|" if draw is _rows else "_", ms=8)])
-    note = (
-        "An arc pays for its parameters when the conditional mutual information passes a threshold."
-    )
-    if groups[1][2].any():
+    groups = {
+        ("in the network", BLUE): table["chosen"],
+        ("pays, but not chosen", AMBER): ~table["chosen"] & (table["gain"] > 0),
+        ("does not pay", GREY): ~table["chosen"] & (table["gain"] <= 0),
+    }
+    title = f"Why this structure: each {noun}, by gain"
+    note = "An arc pays for its parameters when the information passes a threshold."
+    if groups["pays, but not chosen", AMBER].any():
         note += " Not all that pay can be chosen, as the arcs must form a forest."
-    heading(ax, f"Why this structure: each {noun}, by gain", note)
-    return ax
+
+    def dots(x: Any, y: Any) -> list[Mark]:
+        return [
+            Dots(x[rows], y[rows], color, size=4.5, label=f"{name} ({rows.sum():,})")
+            for (name, color), rows in groups.items()
+            if rows.any()
+        ]
+
+    cmi, threshold, gain, rank = table["cmi"], table["threshold"], table["gain"], table.index + 1
+    if len(table) <= MOST_ROWS:
+        marks = [whiskers(threshold, cmi, color=RULE), *dots(cmi, table.index)]
+        marks.append(Dots(threshold, table.index, INK, marker="|", size=8, label="threshold"))
+        x = Axis("conditional mutual information (nats)")
+        return Panel(title, note, marks, x, rows=_names(table, 105))
+    # Thresholds differ from pair to pair, so each pair's own is subtracted.
+    best = zip(rank, gain, _names(table.head(NAMED), 130), cmi, threshold, strict=False)
+    named = [
+        (place, own, f"{name}: information {number(found, 3)}, threshold {number(least, 3)}")
+        for place, own, name, found, least in best
+    ]
+    marks = [*dots(rank, gain), Rule((), 0, INK, label="threshold")]
+    x = Axis("rank by gain", (0.8, 1.2 * len(table)), "log")
+    limits = min(2 * gain.min(), -12), max(3 * gain.max(), 12)
+    y = Axis("rows × (information − threshold), in nats", limits, "asinh")
+    return Panel(title, note, marks, x, y, named=named, height=210)
 
 
 def arc_probabilities(
-    canvas: Canvas,
     model: Model,
     *,
     over: str = "forests",
     max_parents: int | None = None,
     variables: Any = None,
     data: Any = None,
-) -> Axes:
+) -> Panel:
     """Draw the posterior probability of each link of a forest, or of each arc of a DAG."""
     chosen = model.schema if variables is None else names_in(model.schema, variables)
     names = [name for name in chosen if name != model.target or over == "dags"]
@@ -109,74 +118,21 @@ def arc_probabilities(
     options = {} if max_parents is None else {"max_parents": max_parents}
     table = model.arc_probabilities(over=over, data=data, **options)
     places = [list(table.index).index(name) for name in names]
+    table, chosen = table.iloc[places, places], model.dag.subgraph(names).edges
+    cells = [[names.index(parent), names.index(child)] for parent, child in chosen]
     if over == "dags":
-        return _directed(canvas, model, table.iloc[places, places])
-    values = table.to_numpy()[np.ix_(places[1:], places[:-1])]
-    ax = matrix_axes(canvas, names[1:], names[:-1])
-    draw_matrix(ax, np.where(np.tri(len(values), dtype=bool), values, np.nan))
-    for arc in model.dag.subgraph(names).edges:
-        column, row = sorted(map(names.index, arc))
-        _frame(ax, row - 1, column)
-    note = (
-        "Exact, with every forest weighed by its marginal likelihood. "
-        "Amber frames mark the arcs that this model's score chose."
-    )
-    heading(ax, "Probability that two attributes are joined", note)
-    return ax
-
-
-def _directed(canvas: Canvas, model: Model, table: pd.DataFrame) -> Axes:
-    names = list(table.index)
-    ax = matrix_axes(canvas, names, names)
-    draw_matrix(ax, np.where(np.eye(len(names), dtype=bool), np.nan, table))
-    for arc in model.dag.subgraph(names).edges:
-        _frame(ax, *map(names.index, arc))
-    error = f"Sampled, with standard errors up to {table.attrs['standard_error']:.2f}"
-    note = (
-        f"{'Exact' if table.attrs['exact'] else error}, with every DAG weighed by its marginal "
-        "likelihood. Amber frames mark this model's arcs."
-    )
-    heading(ax, "Probability of an arc from the row to the column", note)
-    return ax
-
-
-def _frame(ax: Axes, row: int, column: int) -> None:
-    frame = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, ec=AMBER, lw=1.5, zorder=3)
-    ax.add_artist(frame).set_clip_on(False)
-
-
-def _rows(canvas: Canvas, table: pd.DataFrame, groups: list) -> Axes:
-    ax = canvas.axes(80 + 0.85 * ROW * len(table), 590)
-    name_rows(ax, _names(table, 105), 240)
-    ax.hlines(table.index, table["threshold"], table["cmi"], color=RULE, linewidth=1.2)
-    ax.plot(table["threshold"], table.index, "|", color=INK, ms=8, zorder=4)
-    for _, color, rows in groups:
-        ax.plot(table["cmi"][rows], table.index[rows], "o", color=color, ms=5)
-    ax.set_xlabel("conditional mutual information (nats)")
-    return ax
-
-
-def _ranks(canvas: Canvas, table: pd.DataFrame, groups: list) -> Axes:
-    """Thresholds differ from pair to pair, so each pair's own is subtracted."""
-    ax, rank, gain = canvas.axes(270 + KEY, 560), table.index + 1, table["gain"]
-    ax.axhline(0, color=INK, linewidth=0.8)
-    for _, color, rows in reversed(groups):
-        ax.plot(rank[rows], gain[rows], "o", color=color, mew=0, ms=3 if color == GREY else 4.5)
-    ax.set_yscale("symlog", linthresh=10, linscale=0.5)
-    ax.set(xscale="log", xlabel="rank by gain", ylabel="rows × (information − threshold), in nats")
-    ax.set(xlim=(0.8, 1.2 * len(table)), ylim=(min(2 * gain.min(), -12), max(3 * gain.max(), 12)))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(lambda value, _: f"{value:,.0f}".replace("-", "−"))
-        axis.set_minor_formatter(NullFormatter())
-    best = table.head(NAMED)
-    names = [
-        f"{name}: information {number(cmi, 3)}, threshold {number(threshold, 3)}"
-        for name, cmi, threshold in zip(
-            _names(best, 130), best["cmi"], best["threshold"], strict=True
-        )
-    ]
-    name_points(ax, np.column_stack([rank, gain])[:NAMED], names, 56)
-    return ax
+        error = f"Sampled, with standard errors up to {table.attrs['standard_error']:.2f}"
+        how = "Exact" if table.attrs["exact"] else error
+        title, shown = "Probability of an arc from the row to the column", "DAG"
+        table = table.mask(np.eye(len(names), dtype=bool))
+    else:
+        title, how, shown = "Probability that two attributes are joined", "Exact", "forest"
+        table = table.iloc[1:, :-1].where(np.tri(len(names) - 1, dtype=bool))
+        cells = [[max(cell) - 1, min(cell)] for cell in cells]
+    note = f"{how}, with every {shown} weighed by its marginal likelihood."
+    around = np.array([[-0.5, 0.5, 0.5, -0.5, -0.5], [-0.5, -0.5, 0.5, 0.5, -0.5]])
+    frames = (Line(column + around[0], row + around[1], AMBER, weight=1.8) for row, column in cells)
+    return matrix(title, f"{note} Amber frames mark this model's arcs.", table, *frames)
 
 
 def _names(table: pd.DataFrame, room: float) -> list[str]:
@@ -187,7 +143,6 @@ def _names(table: pd.DataFrame, room: float) -> list[str]:
 
 
 def consensus(
-    canvas: Canvas,
     model: Model,
     *,
     over: str = "dags",
@@ -197,7 +152,7 @@ def consensus(
     variables: Any = None,
     seed: Any = 0,
     data: Any = None,
-) -> Axes:
+) -> Sheet:
     """Draw the links in more than ``threshold`` of the posterior's DAGs, or of bootstrap runs."""
     from pgmbayes.structure.comparison import consensus as agreement
 
@@ -216,16 +171,18 @@ def consensus(
         f"if {DIRECTED:.0%} of its DAGs point that way, where an arc that an equivalent DAG "
         "reverses counts half each way. An arrow is no proof of cause."
     )
-    sheet = Sheet.of(canvas, layout, title, note)
+    sheet = Sheet(title, note, layout.extent)
     for arc, route in layout.routes.items():
-        link = graph.edges[arc]
-        draw = sheet.arrow if link["directed"] else sheet.line
-        draw(route, *_look(link["proportion"] >= SURE), z=2)
+        look = LOOKS[graph.edges[arc]["proportion"] < SURE]
+        if graph.edges[arc]["directed"]:
+            sheet.arrow(route, *look)
+        else:
+            sheet.add(Stroke(route, *look))
     draw_nodes(sheet, layout, names, model.schema, model.target)
-    keys = {f"in {SURE:.0%} or more": _look(True), f"in under {SURE:.0%}": _look(False)}
-    entries = [mark(label, color, "", ls="-", lw=weight) for label, (color, weight) in keys.items()]
-    legend(sheet.ax, entries[: 1 + (threshold < SURE)], 4)
-    return sheet.ax
+    labels = [f"in {SURE:.0%} or more", *([f"in under {SURE:.0%}"] if threshold < SURE else [])]
+    pairs = zip(labels, LOOKS, strict=False)
+    sheet.legend = [Line([], [], color, weight=own, label=label) for label, (color, own) in pairs]
+    return sheet
 
 
 def _dags(
@@ -266,7 +223,3 @@ def _links(
 
 def _by_arc(table: pd.DataFrame) -> Mapping[Arc, float]:
     return {(a, b): value for b, column in table.items() for a, value in column.items()}
-
-
-def _look(sure: bool) -> tuple[str, float]:
-    return (BLUE, 1.8) if sure else (SKY, 1.1)

@@ -5,33 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.path import Path
 
 from pgmbayes.data.schema import Discrete, Label
 from pgmbayes.inference.answer import Answer
 from pgmbayes.inference.evidence import Evidence, code_evidence
-from pgmbayes.network import Network
-from pgmbayes.posterior.posterior import Posterior
-from pgmbayes.report.pictures.answers import density_curve, lasting_curve
-from pgmbayes.report.pictures.canvas import (
-    AMBER,
-    BLUE,
-    CREAM,
-    FAINT,
-    GREY,
-    INK,
-    MIST,
-    RULE,
-    SKY,
-    SMALL,
-    Canvas,
-    shortened,
-    width,
-    wrapped,
-)
+from pgmbayes.report.pictures.answers import curve_of
+from pgmbayes.report.pictures.chart import AMBER, BLUE, CREAM, FAINT, GREY, INK, MIST, RULE, SKY
 from pgmbayes.report.pictures.graphs import chosen_dag, draw_arcs, layout_of
-from pgmbayes.report.pictures.sheet import Box, Sheet
+from pgmbayes.report.pictures.lettering import SMALL, shortened, width, wrapped
+from pgmbayes.report.pictures.sheet import Area, Box, Frame, Route, Sheet, Stroke, Words
 from pgmbayes.report.words import apart, likeliest, number, percent, share
 
 PAD, LINE, BAR, VALUE, CURVE = 7.0, 12.5, 56.0, 32.0, 46.0
@@ -81,38 +63,19 @@ class Card:
         return self.head + LINE * (len(self.bars) + bool(self.hidden) + bool(self.how)) + 4
 
 
-def network_marginals(
-    canvas: Canvas,
-    network: Network,
-    *,
-    given: Any = None,
-    soft: Any = None,
-    do: Any = None,
-    variables: Any = None,
-) -> Axes:
-    """Every variable's distribution given the evidence."""
-    return _marginals(canvas, network, variables, {"given": given, "soft": soft, "do": do})
-
-
-def posterior_marginals(
-    canvas: Canvas,
-    posterior: Posterior,
+def marginals(
+    result: Any,
     *,
     given: Any = None,
     soft: Any = None,
     do: Any = None,
     variables: Any = None,
     prob: float = 0.94,
-) -> Axes:
-    """Every variable's predictive distribution given the evidence, with credible intervals."""
-    return _marginals(
-        canvas, posterior, variables, {"given": given, "soft": soft, "do": do}, prob=prob
-    )
-
-
-def _marginals(canvas: Canvas, result: Any, variables: Any, known: dict, **options: float) -> Axes:
+) -> Sheet:
+    """Draw every variable's distribution given the evidence. A posterior's have intervals."""
+    known = {"given": given, "soft": soft, "do": do}
     dag, target = chosen_dag(result, variables), getattr(result, "target", None)
-    evidence, answers = code_evidence(result.schema, **known), result.marginals(**known, **options)
+    evidence, answers = code_evidence(result.schema, **known), result.marginals(**known, prob=prob)
     dag.remove_edges_from(list(dag.in_edges(set(dag) & evidence.cut)))
     cards = {node: _card(result.schema[node], answers.get(node), evidence) for node in dag}
     layout = layout_of(dag, {n: (card.width, card.height) for n, card in cards.items()}, target)
@@ -121,11 +84,11 @@ def _marginals(canvas: Canvas, result: Any, variables: Any, known: dict, **optio
     note = _note(list(cards.values()))
     if len(dag) < len(result.schema):
         note = f"These are {len(dag)} of the {len(result.schema):,} variables. {note}"
-    sheet = Sheet.of(canvas, layout, title, note)
-    draw_arcs(sheet, layout, target, {}, GREY)
+    sheet = Sheet(title, note, layout.extent)
+    draw_arcs(sheet, layout, {arc: 1.1 for arc in dag.edges if arc[0] != target}, GREY)
     for node, box in layout.boxes.items():
         _draw_card(sheet, box, cards[node], node == target)
-    return sheet.ax
+    return sheet
 
 
 def _card(variable: Any, answer: Answer | None, evidence: Evidence) -> Card:
@@ -165,18 +128,18 @@ def _note(cards: list[Card]) -> str:
 
 def _draw_card(sheet: Sheet, box: Box, card: Card, is_class: bool) -> None:
     fill, edge = (CREAM, AMBER) if card.how else ("white", INK if is_class else RULE)
-    sheet.box(box, fill, edge)
-    sheet.text(box.left + PAD, box.top + card.head / 2 + 1, card.name, weight="bold")
     body = Box(box.left + PAD, box.top + card.head, box.width - 2 * PAD, box.height - card.head)
+    sheet.add(Frame(box, fill, edge))
+    sheet.add(Words(body.left, box.top + card.head / 2 + 1, card.name, bold=True))
     if card.answer is None:
         value = shortened(card.value, body.width - width(card.how, SMALL) - 6)
-        sheet.text(body.left, body.top + 7, value)
+        sheet.add(Words(body.left, body.top + 7, value))
     elif card.bars is None:
-        _draw_density(sheet, body, card.answer)
+        _draw_curve(sheet, body, card.answer)
     else:
         _draw_bars(sheet, body, card, card.bars)
     if card.how:
-        sheet.text(body.right, body.bottom - 11.5, card.how, SMALL, color=GREY, ha="right")
+        sheet.add(Words(body.right, body.bottom - 11.5, card.how, SMALL, GREY, "right"))
 
 
 def _draw_bars(sheet: Sheet, body: Box, card: Card, bars: pd.DataFrame) -> None:
@@ -184,36 +147,34 @@ def _draw_bars(sheet: Sheet, body: Box, card: Card, bars: pd.DataFrame) -> None:
     bar = body.right - VALUE - left
     for n, (state, row) in enumerate(zip(card.states, bars.itertuples(), strict=True)):
         y = body.top + LINE * (n + 0.45)
-        sheet.text(body.left, y, state, SMALL)
-        sheet.box(Box(left, y - 4, bar, 8), FAINT, radius=0)
-        sheet.box(Box(left, y - 4, bar * row.probability, 8), SKY, radius=0)
-        sheet.text(body.right, y, share(row.probability, 2), SMALL, ha="right")
+        sheet.add(
+            Words(body.left, y, state, SMALL),
+            Frame(Box(left, y - 4, bar, 8), FAINT, radius=0),
+            Frame(Box(left, y - 4, bar * row.probability, 8), SKY, radius=0),
+            Words(body.right, y, share(row.probability, 2), SMALL, align="right"),
+        )
         if "lower" in bars:
             a, b = left + bar * row.lower, left + bar * row.upper
             ends = [(a, y - 2), (a, y + 2), (a, y), (b, y), (b, y - 2), (b, y + 2)]
-            sheet.line(Path(ends, [Path.MOVETO, Path.LINETO] * 3), INK, 0.8)
+            sheet.add(Stroke(Route(ends, "MLMLML"), INK, 0.8))
     if card.hidden:
         y, rest = body.top + LINE * (len(bars) + 0.45), 1 - bars["probability"].sum()
-        sheet.text(body.left, y, f"{card.hidden:,} more", SMALL, color=GREY)
-        sheet.text(body.right, y, share(max(rest, 0), 2), SMALL, color=GREY, ha="right")
+        sheet.add(Words(body.left, y, f"{card.hidden:,} more", SMALL, GREY))
+        sheet.add(Words(body.right, y, share(max(rest, 0), 2), SMALL, GREY, "right"))
 
 
-def _draw_density(sheet: Sheet, body: Box, answer: Answer) -> None:
-    if answer.censored:
-        values, heights = lasting_curve(answer)
-        inside, ends = np.ones(len(values), bool), ["0", number(values[-1])]
-    else:
-        (values, heights, inside), ends = density_curve(answer), apart(*answer.interval())
-    base = body.bottom - 15
+def _draw_curve(sheet: Sheet, body: Box, answer: Answer) -> None:
+    (values, heights, inside), base = curve_of(answer), body.bottom - 15
+    ends = ["0", number(values[-1])] if answer.censored else apart(*answer.interval())
     x = body.left + body.width * (values - values[0]) / np.ptp(values)
     y = base - (base - body.top) * heights / heights.max()
     for part, fill in ((np.ones_like(inside), MIST), (inside, SKY)):
         outline = [(x[part][0], base), *zip(x[part], y[part], strict=True), (x[part][-1], base)]
-        sheet.area(outline, fill)
-    sheet.line(Path(np.column_stack([x, y])), BLUE, 0.9)
+        sheet.add(Area(outline, fill))
+    sheet.add(Stroke(Route(np.column_stack([x, y])), BLUE, 0.9))
     size = min(SMALL, (body.width / 2 - 2) / max(width(end, 1) for end in ends))
     half = max(width(end, size) for end in ends) / 2
     first = np.clip(x[inside][0], body.left + half, body.left + body.width / 2 - half - 2)
     second = np.clip(x[inside][-1], first + 2 * half + 4, body.right - half)
     for place, end in zip((first, second), ends, strict=True):
-        sheet.text(place, base + 7, end, size, color=GREY, ha="center")
+        sheet.add(Words(place, base + 7, end, size, GREY, "center"))

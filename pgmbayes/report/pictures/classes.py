@@ -3,54 +3,50 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from pgmbayes.data.schema import Discrete, Label, is_number
 from pgmbayes.errors import Advice, PgmBayesError
 from pgmbayes.inference.queries import names_in
 from pgmbayes.posterior.classes import HiddenClasses
-from pgmbayes.report.pictures.canvas import (
-    BLUE,
-    CHAINS,
+from pgmbayes.report.pictures.chart import (
     GREY,
     ROW,
-    Canvas,
-    heading,
-    legend,
-    mark,
-    name_rows,
+    SERIES,
+    Axis,
+    Dots,
+    Line,
+    Mark,
+    Panel,
+    Rule,
+    whiskers,
 )
 from pgmbayes.report.words import percent, state_name
 
 MOST_PROFILED, MARKERS = 30, "osD^v"
 
 
-def comparison(canvas: Canvas, classes: HiddenClasses) -> Axes:
-    """Each number of states' marginal likelihood, against the best."""
-    logs, ax = classes.comparison["log_marginal_likelihood"], canvas.axes(190)
+def comparison(classes: HiddenClasses) -> Panel:
+    """Draw each number of states' marginal likelihood, against the best."""
+    logs = classes.comparison["log_marginal_likelihood"]
     places, gaps = np.arange(len(logs)), (logs - logs.max()).to_numpy()
-    ax.plot(places, gaps, "o-", color=GREY, ms=4, linewidth=1)
-    ax.plot(gaps.argmax(), 0, "o", color=BLUE, ms=8)
-    ax.set_xticks(places, [state_name(size) for size in logs.index])
-    ax.set_yscale("symlog", linthresh=10)
-    ax.set_yticks([0, *(-k * 10.0**power for power in range(9) for k in (3, 10))])
-    ax.yaxis.set_major_formatter("{x:,.0f}")
-    ax.set(xlabel=f"states of {state_name(tuple(classes.states))}", ylabel="nats below the best")
-    ax.set_ylim(min(1.5 * gaps.min(), -10), 2)
-    note = "A number that lies more than about 3 nats below the best is unlikely."
-    heading(ax, "The marginal likelihood of each number of hidden states", note)
-    return ax
+    ticks: Any = dict(enumerate(map(state_name, logs.index)))
+    return Panel(
+        "The marginal likelihood of each number of hidden states",
+        "A number that lies more than about 3 nats below the best is unlikely.",
+        [Line(places, gaps, GREY), Dots(places, gaps, GREY), Dots([gaps.argmax()], [0], size=8)],
+        Axis(f"states of {state_name(tuple(classes.states))}", ticks=ticks),
+        Axis("nats below the best", (min(1.5 * gaps.min(), -10), 2), "asinh"),
+    )
 
 
 def profiles(
-    canvas: Canvas,
     posterior: Any,
     *,
     of: Label | None = None,
     variables: Any = None,
     prob: float = 0.94,
-) -> Axes:
-    """Each hidden class's share or mean of each variable, with its interval."""
+) -> Panel:
+    """Draw each hidden class's share or mean of each variable, with its interval."""
     schema = posterior.schema
     if of is None and not schema.hidden:
         raise PgmBayesError("This model has no hidden node.", Advice("Name a variable as of=."))
@@ -61,22 +57,22 @@ def profiles(
     names = [name for name in names if name != classes.name][:MOST_PROFILED]
     overall = posterior.marginals()
     rows = [_profile(posterior, overall[name], schema[name], classes, prob) for name in names]
-    count = len(classes)
-    ax = canvas.axes(len(rows) * max(ROW, 4.5 * count) + 70)
-    sizes, entries = overall[classes.name].table["probability"], []
+    count, sizes = len(classes), overall[classes.name].table["probability"]
+    marks: list[Mark] = [Rule(0, (), GREY)]
     for k, state in enumerate(classes.states):
-        look = CHAINS[k % len(CHAINS)], MARKERS[k % len(MARKERS)]
+        color, label = SERIES[k % len(SERIES)], f"{state} ({sizes.iloc[k]:.0%} of rows)"
         mean, lower, upper = np.transpose([ends[k] for _, ends in rows]).reshape(3, -1)
         places = np.arange(len(rows)) + 0.6 * ((k + 0.5) / count - 0.5)
-        ax.hlines(places, lower, upper, color=look[0], linewidth=1)
-        ax.plot(mean, places, look[1], color=look[0], ms=3.5)
-        entries.append(mark(f"{state} ({sizes.iloc[k]:.0%})", *look))
-    name_rows(ax, [label for label, _ in rows])
-    ax.axvline(0, color=GREY, linewidth=0.6)
-    ax.set_xlabel("the class less all rows, in standard deviations")
-    heading(ax, f"What sets the states of {classes.name} apart", f"{percent(prob)} intervals.")
-    legend(ax, entries)
-    return ax
+        marks.append(whiskers(lower, upper, places, color, 1))
+        marks.append(Dots(mean, places, color, marker=MARKERS[k % len(MARKERS)], label=label))
+    return Panel(
+        f"What sets the classes of {classes.name} apart",
+        f"Right of the line is above average. Lines are {percent(prob)} credible intervals.",
+        marks,
+        Axis("the class less all rows, in standard deviations"),
+        rows=[label for label, _ in rows],
+        height=len(rows) * max(ROW, 6 * count),
+    )
 
 
 def _profile(posterior: Any, overall: Any, variable: Any, classes: Discrete, prob: float) -> tuple:

@@ -1,15 +1,12 @@
 """A dynamic network's slices side by side, and the forecasts of some sequences."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.patches import Patch
-from matplotlib.path import Path
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pgmbayes.data.coding import code_table
 from pgmbayes.data.frames import as_frame
@@ -20,26 +17,28 @@ from pgmbayes.errors import DataError, TooLarge, listing
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.sequences import tables
 from pgmbayes.inference.unrolling import timeline_of
-from pgmbayes.report.pictures.canvas import (
+from pgmbayes.report.pictures.chart import (
     BLUE,
-    CHAINS,
     CREAM,
     FAINT,
     GREY,
     INK,
     MIST,
     RULE,
+    SERIES,
     SKY,
-    SMALL,
-    WIDTH,
-    Canvas,
-    caption,
-    mark,
-    shared_legend,
-    shortened,
+    Axis,
+    Band,
+    Dots,
+    Line,
+    Mark,
+    Panel,
+    Panels,
+    Rule,
 )
-from pgmbayes.report.pictures.graphs import draw_nodes, known_arcs, node_boxes, notable_arcs
-from pgmbayes.report.pictures.sheet import Box, Layout, Sheet
+from pgmbayes.report.pictures.graphs import draw_nodes, measured_arcs, node_boxes, notable_arcs
+from pgmbayes.report.pictures.lettering import SMALL
+from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Route, Sheet, Words
 from pgmbayes.report.words import counted, percent, state_name
 
 MOST_ROWS, GAP, BETWEEN, HEADER = 40, 14.0, 110.0, 22.0
@@ -49,8 +48,13 @@ MOST_PANELS, MOST_SHOWN, SIMULATED = 6, 40, 8
 """The most sequences, and the most slices of each one's past; the length of a simulated past."""
 
 
-def slices(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
+def slices(result: Any, *, variables: Any = None) -> Sheet:
     """Draw the slices of a window side by side, with the arcs into the last of them."""
+    return slices_sheet(result, variables, *measured_arcs(result))
+
+
+def slices_sheet(result: Any, variables: Any, measure: str, gains: Mapping[Any, float]) -> Sheet:
+    """Draw the slices, with each arc as wide as its entry in ``gains``, which hold a measure."""
     schema = result.schema
     timeline = timeline_of(schema, "A picture of the slices")
     names = list(of_one_slice(schema)) if variables is None else names_in(schema, variables)
@@ -67,7 +71,7 @@ def slices(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
     order = list(nx.lexicographical_topological_sort(dag.subgraph(changing), schema.positions.get))
     constant = [name for name in names if name not in changing]
     labels, sizes = node_boxes(dag.subgraph(names), None)
-    across, lags = max(size[0] for size in sizes.values()), timeline.lags
+    across, lags = max(56, *(own[0] for own in sizes.values())), timeline.lags
     pitch, boxes, top = across + BETWEEN, dict[Any, Box](), 0.0
     for name in constant:
         boxes[name] = Box(lags * pitch, top, across, sizes[name][1])
@@ -85,36 +89,31 @@ def slices(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
     routes = {(p, c): _route(boxes[earlier.get(p, p)], boxes[c]) for p, c in arcs}
     plates = [Box(k * pitch - 8, start, across + 16, top - start - 6) for k in range(lags + 1)]
     remembered = {summed[parent] for parent, _ in dag.edges if parent in summed}
-    table = known_arcs(result)
-    measure = "strength" if "strength" in table else "gain"
-    gains = dict(
-        zip(zip(table["parent"], table["child"], strict=True), table[measure], strict=True)
-    )
-    most = max([gains.get(arc, 0) for arc in arcs], default=0)
-    note = "Blue arcs cross time, and grey ones lie within a slice."
+    gains = {arc: max(gains.get(arc, 0), 0) for arc in arcs}
+    most = max(gains.values(), default=0)
+    note = "Blue arrows cross time, and grey ones lie within one step."
     note += f" They widen with their {measure}." if most > 0 else ""
     note += " An amber box stands for the variable's whole past." if remembered else ""
-    note += " The boxes above the slices are constant." if constant else ""
+    note += " The boxes at the top never change." if constant else ""
     title = f"Dynamic network of {counted(len(names), 'variable')}"
     layout = Layout({**boxes, **dict(enumerate(plates, -len(plates)))}, routes)
-    sheet = Sheet.of(canvas, layout, title, note)
+    sheet = Sheet(title, note, layout.extent)
     for steps, plate in enumerate(reversed(plates)):
-        corners = [(plate.left, plate.top), (plate.right, plate.top)]
-        sheet.area([*corners, (plate.right, plate.bottom), (plate.left, plate.bottom)], FAINT, 0)
-        when = f"t − {steps}" if steps else "t"
-        sheet.text(plate.left + plate.width / 2, start + 11, when, ha="center", style="italic")
+        when = f"{counted(steps, 'step')} before" if steps else "now"
+        middle = plate.left + plate.width / 2
+        sheet.add(Frame(plate, FAINT), Words(middle, start + 11, when, SMALL, GREY, "center"))
     for arc, route in routes.items():
-        weight = 0.9 + 2.2 * np.sqrt(max(gains.get(arc, 0), 0) / most) if most > 0 else 1.2
-        sheet.arrow(route, BLUE if arc[0] in earlier else GREY, weight, 2)
+        weight = 0.9 + 2.2 * np.sqrt(gains[arc] / most) if most > 0 else 1.2
+        sheet.arrow(route, BLUE if arc[0] in earlier else GREY, weight)
     own = {key: key if key in names else key[0] for key in boxes}
     fills = {key: MIST for key in boxes if key in constant}
     fills |= {(name, lags): CREAM for name in remembered}
     kinds: Any = {key: schema[name] for key, name in own.items()}
     draw_nodes(sheet, Layout(boxes, {}), {k: labels[n] for k, n in own.items()}, kinds, None, fills)
-    return sheet.ax
+    return sheet
 
 
-def _route(parent: Box, child: Box) -> Path:
+def _route(parent: Box, child: Box) -> Route:
     """Return a curve from one slice to a later one, or a loop on the right within a slice."""
     start, end = parent.top + parent.height / 2, child.top + child.height / 2
     lean = float(np.tanh((start - end) / 120)) * 0.36 * child.height
@@ -127,11 +126,10 @@ def _route(parent: Box, child: Box) -> Path:
         middle = (parent.right + x) / 2
         points = [(parent.right, start - lean), (middle, start - lean - over)]
         points += [(middle, end + lean - over), (x - 9, end + lean), (x, end + lean)]
-    return Path(points, [Path.MOVETO, *[Path.CURVE4] * 3, Path.LINETO])
+    return Route(points, "MCL")
 
 
 def forecast(
-    canvas: Canvas,
     result: Any,
     *,
     variable: Label,
@@ -139,7 +137,7 @@ def forecast(
     steps: int = 5,
     sequences: Any = None,
     prob: float = 0.94,
-) -> list[Axes]:
+) -> Panels:
     """Draw some sequences and their forecasts. Without ``rows``, the sequences are simulated."""
     schema = result.schema
     timeline = timeline_of(schema, "A forecast")
@@ -149,69 +147,61 @@ def forecast(
     past = tables.slices_of(frame, timeline, ordered)
     coded = past.laid_out(code_table(frame, Schema((schema[variable],))))
     values = coded.values(variable) if number else coded.columns[variable]
-    count = len(past.labels)
-    columns = min(count, 2 if count == 4 else 3)
-    panels = canvas.panels(count, columns, 150 if count > 1 else 210, WIDTH / columns)
     if number:
         inner = tables.forecast(result._ensemble, frame, variable, steps, 0.5, False, ordered)
         bands = [own.summary().to_numpy().T for own in (found, inner)]
-    is_dated = not ordered and timeline.time is not None and timeline.unit == "number"
-    for place, (ax, label) in enumerate(zip(panels, past.labels, strict=True)):
-        seen, ahead = (
-            values[past.sequence == place][-MOST_SHOWN:],
+    is_dated, panels = not ordered and timeline.time is not None and timeline.unit == "number", []
+    x = Axis(timeline.time if is_dated else "steps from the last row", whole=timeline.step >= 1)
+    y = Axis(variable) if number else Axis(f"chance of each {variable}", (0, 1.04), percent=True)
+    for place, label in enumerate(past.labels):
+        seen = values[past.sequence == place][-MOST_SHOWN:]
+        times, ahead = (
+            np.arange(1 - len(seen), steps + 1),
             slice(place * steps, (place + 1) * steps),
         )
-        times = np.arange(1 - len(seen), steps + 1)
         times = past.ends[label] + timeline.step * times if is_dated else times
         if number:
-            entries = _fan(ax, times, seen, [band[:, ahead] for band in bands], prob)
+            marks = _fan(times, seen, [band[:, ahead] for band in bands], prob)
         else:
-            entries = _chances(ax, times, seen, found.found[..., ahead], schema[variable].states)
-        ax.axvline(times[len(seen) - 1], color=RULE, lw=0.8, zorder=0)
-        ax.xaxis.set_major_locator(MaxNLocator(4 if count > 1 else 8, integer=timeline.step >= 1))
-        ax.ticklabel_format(axis="x", useOffset=False)
-        ax.set_xlabel(shortened(timeline.time, 150) if is_dated else "steps from the last row")
-        if place % columns == 0:
-            ax.set_ylabel(shortened(variable if number else f"P({variable})", 120))
-        named = f"{timeline.sequence} = {label}" if timeline.sequence in frame else "Forecast"
-        caption(ax, f"Simulated sequence {place + 1}" if ordered else named)
-    ends = np.array([ax.get_ylim() for ax in panels])
-    for ax in panels if np.ptp(ends) < 3 * np.ptp(ends, axis=1).max() else ():
-        ax.set_ylim(ends.min(), ends.max())
-    shared_legend(canvas, panels, entries)
-    return panels
+            marks = _chances(times, seen, found.found[..., ahead], schema[variable].states)
+        marks.append(Rule(times[len(seen) - 1], (), RULE))
+        title = f"{timeline.sequence} = {label}" if timeline.sequence in frame else "Forecast"
+        title = f"Example {place + 1}, simulated" if ordered else title
+        panels.append(Panel(title, "", marks, x, y, height=100 if len(past.labels) > 1 else 150))
+    ends = np.array([panel.axes[1].limits for panel in panels])
+    if np.ptp(ends) < 3 * np.ptp(ends, axis=1).max():
+        panels = [replace(own, y=replace(y, limits=(ends.min(), ends.max()))) for own in panels]
+    return Panels(panels, 2 if len(panels) == 4 else 3)
 
 
-def _fan(ax: Axes, times: Array, seen: Array, bands: list[Array], prob: float) -> list[Any]:
-    """Draw a number's past, and its mean and intervals, which open out from the last value."""
-    ax.plot(times[: len(seen)], seen, color=INK, marker="o", ms=2.8, lw=1)
-    later = times[len(seen) - 1 :]
-    for band, color in zip(bands, (MIST, SKY), strict=True):
-        mean, lower, upper = np.column_stack([np.full(3, seen[-1]), band])
-        ax.fill_between(later, lower, upper, color=color, lw=0)
-    ax.plot(later, mean, color=BLUE, lw=1.6)
+def _fan(times: Array, seen: Array, bands: list[Array], prob: float) -> list[Mark]:
+    """Return a number's past, and its mean and intervals, which open out from the last value."""
+    before, later = times[: len(seen)], times[len(seen) - 1 :]
+    outer, inner = (np.column_stack([np.full(3, seen[-1]), band]) for band in bands)
     return [
-        mark("recorded", INK, ms=3.5),
-        mark("forecast mean", BLUE, "", ls="-"),
-        Patch(color=SKY, label="50% of values"),
-        Patch(color=MIST, label=f"{percent(prob)} of values"),
+        Band(later, outer[1:], MIST, label=f"{percent(prob)} of values"),
+        Band(later, inner[1:], SKY, label="50% of values"),
+        Line(before, seen, INK, weight=1, label="recorded"),
+        Line(later, inner[0], label="forecast mean"),
+        Dots(before, seen, INK, size=3),
     ]
 
 
-def _chances(ax: Axes, times: Array, seen: Array, found: Array, states: Any) -> list[Any]:
-    """Draw the past states as a strip, and the likeliest states' probabilities with their bands."""
-    shown = np.sort(np.argsort(-found[0].max(axis=1))[: len(CHAINS) - 1])
-    colors: Mapping[int, str] = dict(zip(shown.tolist(), CHAINS, strict=False))
-    known, later = seen >= 0, times[len(seen) :]
-    strip = [colors.get(code, RULE) for code in seen[known]]
-    ax.scatter(times[: len(seen)][known], np.ones(len(strip)), 18, strip, marker="s", clip_on=False)
-    for code, color in colors.items():
-        ax.fill_between(later, found[1, code], found[2, code], color=color, alpha=0.18, lw=0)
-        ax.plot(later, found[0, code], color=color, marker="o", ms=2.8, lw=1.4)
-    ax.set_ylim(0, 1.04)
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    named = [mark(shortened(state_name(states[c]), 80, SMALL), own) for c, own in colors.items()]
-    return [mark("recorded", GREY, "s"), *named]
+def _chances(times: Array, seen: Array, found: Array, states: Any) -> list[Mark]:
+    """Return the past states as a strip, and the likeliest states' probabilities with bands."""
+    shown = np.sort(np.argsort(-found[0].max(axis=1))[: len(SERIES) - 1])
+    before, later = times[: len(seen)], times[len(seen) :]
+    known = before[seen >= 0]
+    marks: list[Mark] = [Dots(known, np.ones(len(known)), RULE, marker="s", label="recorded")]
+    for code, color in zip(shown, SERIES, strict=False):
+        own = before[seen == code]
+        marks += [
+            Dots(own, np.ones(len(own)), color, marker="s"),
+            Band(later, found[1:3, code], color, alpha=0.18),
+            Line(later, found[0, code], color, label=state_name(states[code])),
+            Dots(later, found[0, code], color, size=3),
+        ]
+    return marks
 
 
 def _chosen(frame: pd.DataFrame, schema: Schema, sequences: Any) -> pd.DataFrame:

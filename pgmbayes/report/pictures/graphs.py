@@ -6,7 +6,6 @@ from typing import Any
 
 import networkx as nx
 import pandas as pd
-from matplotlib.axes import Axes
 
 from pgmbayes.data.schema import Label, Schema, is_number
 from pgmbayes.errors import PgmBayesError, TooLarge
@@ -14,21 +13,10 @@ from pgmbayes.inference.diagram import Diagram
 from pgmbayes.inference.junction_tree import JunctionTree
 from pgmbayes.inference.queries import names_in
 from pgmbayes.model import Model
-from pgmbayes.report.pictures.canvas import (
-    BLUE,
-    CREAM,
-    FAINT,
-    GREY,
-    INK,
-    MIST,
-    RULE,
-    SMALL,
-    Canvas,
-    width,
-    wrapped,
-)
+from pgmbayes.report.pictures.chart import BLUE, CREAM, FAINT, GREY, INK, MIST, RULE
 from pgmbayes.report.pictures.layouts import PAGE, grid_layout, layered_layout
-from pgmbayes.report.pictures.sheet import Box, Layout, Sheet, Sizes
+from pgmbayes.report.pictures.lettering import SMALL, width, wrapped
+from pgmbayes.report.pictures.sheet import Frame, Layout, Sheet, Sizes, Stroke, Words
 from pgmbayes.report.words import counted, number, state_name
 
 MOST_NODES, MOST_ARCS = 250, 600
@@ -42,43 +30,54 @@ TARGET_ARCS = 4
 CLIQUE_ROOM, LINE, MOST_BELIEFS = 150.0, 10, 4
 
 
-def network(canvas: Canvas, result: Any, *, variables: Any = None) -> Axes:
+def network(result: Any, *, variables: Any = None) -> Sheet:
     """Draw the DAG. Arcs from the class are muted, and the others are as wide as their gain."""
     dag, target = chosen_dag(result, variables), getattr(result, "target", None)
-    title, arcs = _title(result, dag), known_arcs(result)
-    diagram = getattr(result, "record", result).diagram
+    measure, gains = measured_arcs(result)
+    gains = {arc: gain for arc, gain in gains.items() if dag.has_edge(*arc)}
+    note, most = _note(dag, target, gains, measure), max([*gains.values(), 1e-9])
+    weights = {arc: 1.1 for arc in dag.edges if arc[0] != target}
+    weights |= {arc: 0.8 + 2.6 * max(gains[arc], 0) / most for arc in weights if arc in gains}
+    if measure == "strength":
+        weights = {arc: own for arc, own in weights.items() if gains.get(arc, 1) >= STRONG}
+    return network_sheet(result, dag, weights, _title(result, dag), note)
+
+
+def network_sheet(
+    result: Any, dag: nx.DiGraph, weights: Mapping[Any, float], title: str, note: str
+) -> Sheet:
+    """Draw part of a network with its decisions and utilities. An arc with no weight is grey."""
+    diagram, target = getattr(result, "record", result).diagram, getattr(result, "target", None)
     add_diagram(dag, diagram)
     names, sizes = node_boxes(dag, target)
-    layout, measure = layout_of(dag, sizes, target), "strength" if "strength" in arcs else "gain"
-    listed = arcs[["parent", "child", measure]].itertuples(index=False)
-    gains = {(parent, child): gain for parent, child, gain in listed if dag.has_edge(parent, child)}
-    note = _note(dag, target, gains, measure)
     if any(is_number(result.schema.get(node)) for node in dag):
         note += " Rounded boxes are numbers."
     if diagram.decisions:
         note += " Blue boxes are decisions, and amber ones utilities."
-    sheet = Sheet.of(canvas, layout, title, note.strip())
-    most = max([*gains.values(), 1e-9])
-    weights = {arc: 0.8 + 2.6 * max(gain, 0) / most for arc, gain in gains.items()}
-    draw_arcs(sheet, layout, target, weights, BLUE, {a for a in gains if _faint(measure, gains[a])})
+    layout = layout_of(dag, sizes, target)
+    sheet = Sheet(title, note.strip(), layout.extent)
+    draw_arcs(sheet, layout, weights, BLUE)
     fills = dict.fromkeys(diagram.decisions, MIST) | dict.fromkeys(diagram.utilities, CREAM)
     draw_nodes(sheet, layout, names, result.schema, target, fills)
-    return sheet.ax
+    return sheet
 
 
-def known_arcs(result: Any) -> pd.DataFrame:
-    """Return a model's table of arcs, or an empty one where that would need rows that it lacks.
+def measured_arcs(result: Any) -> tuple[str, dict[tuple[Label, Label], float]]:
+    """Return the name of a model's measure of its arcs, and each arc's, from the largest down.
 
-    An expert's arcs were not chosen by their gain, so they have none.
+    There are none where that would need rows that it lacks, or where an expert chose the arcs.
     """
     with suppress(PgmBayesError):
         if hasattr(result, "record") and not result.record.elicited:
-            return Model(result.record).arcs
-    return pd.DataFrame(columns=["parent", "child", "gain"])
+            table = Model(result.record).arcs
+            measure = "strength" if "strength" in table else "gain"
+            listed = table[["parent", "child", measure]].itertuples(index=False)
+            return measure, {(parent, child): value for parent, child, value in listed}
+    return "gain", {}
 
 
-def junction_tree(canvas: Canvas, tree: JunctionTree) -> Axes:
-    """The cliques with their beliefs, and each separator between the two that share it."""
+def junction_tree(tree: JunctionTree) -> Sheet:
+    """Draw the cliques with their beliefs, and each separator between the two that share it."""
     if not tree.cliques:
         raise PgmBayesError("This tree has no clique to draw: no variable is unobserved.")
     if len(tree.cliques) > MOST_NODES:
@@ -105,20 +104,19 @@ def junction_tree(canvas: Canvas, tree: JunctionTree) -> Axes:
         "Blue boxes are cliques, with each variable's likeliest state, or its mean ± sd. Grey ones "
         "are separators, which a message crosses toward the root and then back."
     )
-    sheet = Sheet.of(canvas, layout, repr(tree).partition("\n")[0], note)
-    for route in layout.routes.values():
-        sheet.line(route, GREY, 1, z=1)
+    sheet = Sheet(repr(tree).partition("\n")[0], note, layout.extent)
+    sheet.add(*(Stroke(route, GREY, 1) for route in layout.routes.values()))
     for node, box in layout.boxes.items():
-        between = node in separators
-        fill, edge, ink = (FAINT, FAINT, GREY) if between else (MIST, BLUE, INK)
-        sheet.box(box, fill, edge, 1 if between else 6)
+        if node in separators:
+            frame, ink, tint = Frame(box, FAINT, FAINT, 1), GREY, GREY
+        else:
+            frame, ink, tint = Frame(box, MIST, BLUE, 6), INK, BLUE
         # The names and the details are centred as one block of lines.
         x, y = box.left + box.width / 2, box.top + box.height / 2
         above, below = LINE * len(details[node]) / 2, LINE * (names[node].count("\n") + 1) / 2
-        sheet.text(x, y - above - 1, names[node], SMALL, ha="center", color=ink)
-        tint = GREY if between else BLUE
-        sheet.text(x, y + below + 1, "\n".join(details[node]), SMALL, ha="center", color=tint)
-    return sheet.ax
+        sheet.add(frame, Words(x, y - above - 1, names[node], SMALL, ink, "center"))
+        sheet.add(Words(x, y + below + 1, "\n".join(details[node]), SMALL, tint, "center"))
+    return sheet
 
 
 def _belief(tree: JunctionTree, name: Label) -> str:
@@ -157,7 +155,7 @@ def notable_arcs(
     dag.remove_nodes_from(set(dag).difference(variables))
     dag.remove_edges_from([arc for arc in dag.edges if into is not None and arc[1] not in into])
     if hasattr(result, "record") and result.record.strengths is not None:
-        _keep_strongest(dag, known_arcs(result), result.target)
+        _keep_strongest(dag, measured_arcs(result)[1], result.target)
     return dag
 
 
@@ -198,40 +196,23 @@ def draw_nodes(
     for node, box in layout.boxes.items():
         fill, edge, ink = (INK, INK, "white") if node == target else ("white", GREY, INK)
         fill = (fills or {}).get(node, fill)
-        sheet.box(box, fill, edge, 11 if is_number(schema.get(node)) else 2.5)
-        _centred(sheet, box, names[node], color=ink, weight="bold" if node == target else "normal")
+        sheet.add(Frame(box, fill, edge, 11 if is_number(schema.get(node)) else 2.5))
+        x, y = box.left + box.width / 2, box.top + box.height / 2
+        sheet.add(Words(x, y, names[node], color=ink, align="center", bold=node == target))
 
 
-def draw_arcs(
-    sheet: Sheet,
-    layout: Layout,
-    target: Label | None,
-    weights: Mapping[Any, float],
-    color: str,
-    faint: Collection[Any] = (),
-) -> None:
-    for arc, route in layout.routes.items():
-        if arc[0] == target or arc in faint:
-            sheet.arrow(route, RULE, 0.9, z=1)
-        else:
-            sheet.arrow(route, color, weights.get(arc, 1.1), z=2)
+def draw_arcs(sheet: Sheet, layout: Layout, weights: Mapping[Any, float], color: str) -> None:
+    """Draw the arcs that have a weight in a colour, over the others in grey."""
+    for arc in sorted(layout.routes, key=weights.__contains__):
+        sheet.arrow(layout.routes[arc], color if arc in weights else RULE, weights.get(arc, 0.9))
 
 
-def _centred(sheet: Sheet, box: Box, words: str, **style: Any) -> None:
-    sheet.text(box.left + box.width / 2, box.top + box.height / 2, words, ha="center", **style)
-
-
-def _faint(measure: str, value: float) -> bool:
-    return measure == "strength" and value < STRONG
-
-
-def _keep_strongest(dag: nx.DiGraph, arcs: pd.DataFrame, target: Label | None) -> None:
+def _keep_strongest(dag: nx.DiGraph, strengths: Mapping[Any, float], target: Label | None) -> None:
     """Keep the strongest arcs of all, and the strongest into the target however weak they are."""
-    drawn = [arc for arc in arcs.itertuples() if dag.has_edge(arc.parent, arc.child)]
-    strong = [arc for arc in drawn if arc.strength >= FAINTEST][: ARCS_PER_NODE * len(dag)]
-    into_target = [arc for arc in drawn if arc.child == target][:TARGET_ARCS]
-    kept = [(arc.parent, arc.child) for arc in strong + into_target]
-    dag.remove_edges_from(set(dag.edges) - set(kept))
+    drawn = [arc for arc in strengths if dag.has_edge(*arc)]
+    strong = [arc for arc in drawn if strengths[arc] >= FAINTEST][: ARCS_PER_NODE * len(dag)]
+    into_target = [arc for arc in drawn if arc[1] == target][:TARGET_ARCS]
+    dag.remove_edges_from(set(dag.edges) - {*strong, *into_target})
 
 
 def add_diagram(dag: nx.DiGraph, diagram: Diagram) -> None:

@@ -15,10 +15,9 @@ from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
-from matplotlib.path import Path
 from scipy.optimize import isotonic_regression, linprog
 
-from pgmbayes.report.pictures.sheet import Box, Layout, Point, Sizes, elbows
+from pgmbayes.report.pictures.sheet import Box, Layout, Point, Route, Sizes, elbows
 
 Cells: TypeAlias = dict[Hashable, tuple[int, int]]
 """Each node's row and column."""
@@ -120,7 +119,7 @@ def _boxes(cells: Cells, sizes: Sizes, gutter: float, gap: float) -> dict[Hashab
     return {n: Box(lefts[c], tops[r], widths[c], sizes[n][1]) for n, (r, c) in cells.items()}
 
 
-def _branch(parent: Box, child: Box, port: float) -> Path:
+def _branch(parent: Box, child: Box, port: float) -> Route:
     if parent.left == child.left:
         # Off the middle, which is where the arc from the class comes in.
         x = parent.left + parent.width * 0.8
@@ -158,7 +157,7 @@ def layered_layout(dag: nx.DiGraph, sizes: Sizes, shape: float = PAGE) -> Layout
     turned = _placed(steps, layers, chains, {node: (h, w) for node, (w, h) in sizes.items()})
     sideways = Layout(
         {node: Box(b.top, b.left, b.height, b.width) for node, b in turned.boxes.items()},
-        {arc: Path(np.fliplr(path.vertices), path.codes) for arc, path in turned.routes.items()},
+        {arc: Route(np.fliplr(path.vertices), path.steps) for arc, path in turned.routes.items()},
     )
     return min(downward, sideways, key=lambda one: max(one.extent.width, shape * one.extent.height))
 
@@ -245,11 +244,11 @@ def _placed(steps: nx.DiGraph, layers: Layers, chains: dict, sizes: Sizes) -> La
 
     routes = {}
     for (parent, child), chain in chains.items():
-        points, codes = [(port(parent, chain[1], steps.succ), boxes[parent].bottom)], [Path.MOVETO]
+        points = [(port(parent, chain[1], steps.succ), boxes[parent].bottom)]
         for a, b in pairwise(chain):
             x0, x1 = port(a, b, steps.succ), port(b, a, steps.pred)
             y0, y1 = bands[a][1], bands[b][0] - STRAIGHT * (b in boxes)
             points += [(x0, y0), (x0, (y0 + y1) / 2), (x1, (y0 + y1) / 2), (x1, y1)]
-            codes += [Path.LINETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
-        routes[parent, child] = Path([*points, (x1, boxes[child].top)], [*codes, Path.LINETO])
+        points.append((x1, boxes[child].top))
+        routes[parent, child] = Route(points, f"M{'LC' * (len(chain) - 1)}L")
     return Layout(boxes, routes)

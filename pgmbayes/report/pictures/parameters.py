@@ -6,8 +6,6 @@ from itertools import islice
 from typing import Any, cast
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from pgmbayes.checks.references import estimates_of, references
 from pgmbayes.data.schema import Array, Label
@@ -16,20 +14,21 @@ from pgmbayes.families.abilities import Conjugate
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.posterior.record import Record
 from pgmbayes.posterior.sampled import SampledPosterior
-from pgmbayes.report.pictures.canvas import (
+from pgmbayes.report.pictures.chart import (
     AMBER,
-    BLUE,
-    CHAINS,
     GREY,
-    INK,
     MIST,
     RED,
+    SERIES,
     SKY,
-    Canvas,
-    caption,
-    hide_heights,
-    mark,
-    shared_legend,
+    Axis,
+    Band,
+    Dots,
+    Line,
+    Mark,
+    Panel,
+    Panels,
+    Stairs,
 )
 
 MOST_PANELS, DEFAULT_PANELS = 36, 6
@@ -37,13 +36,6 @@ MOST_PANELS, DEFAULT_PANELS = 36, 6
 TAILS = np.array([0.002, 0.998])
 BINS, STEPS = 40, 4
 """The bins of a histogram, and the steps of a curve within each bin."""
-
-ENTRIES = {
-    "draws": lambda name: Patch(color=SKY, label=name),
-    "exact": lambda name: mark(name, BLUE, "", ls="-"),
-    "prior": lambda name: mark(name, GREY, "", ls="--"),
-    "maximum likelihood": lambda name: mark(name, AMBER, "^", mec=INK, mew=0.5, ms=6),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,20 +101,15 @@ class Marginal:
         return np.diff(self.cdf(edges)) / np.diff(edges)
 
 
-def densities(canvas: Canvas, posterior: Posterior, *, of: Any = None) -> list[Axes]:
-    """A panel per parameter. What a parameter lacks, such as an exact posterior, is left out."""
-    chosen, record = _chosen_parameters(posterior, of), posterior.record
-    panels = canvas.panels(len(chosen), 3, 140, max(200, 400 / len(chosen)))
-    exact = _exact_marginals(posterior)
-    for ax, one in zip(panels, chosen, strict=True):
+def densities(posterior: Posterior, *, of: Any = None) -> Panels:
+    """Draw a panel per parameter. What one lacks, such as an exact posterior, is left out."""
+    record, exact, panels = posterior.record, _exact_marginals(posterior), []
+    for one in _chosen_parameters(posterior, of):
         parent_set, prior = record.parent_sets[one.node], record.families[one.node]
         before = prior.marginals(parent_set) if isinstance(prior, Conjugate) else []
         after = _single(exact(one.node), one.place)
-        _draw(ax, one, after, _single(before, one.place), _most_likely(record, one))
-        caption(ax, one.label)
-    drawn = {artist.get_label() for ax in panels for artist in ax.get_children()}
-    shared_legend(canvas, panels, [entry(name) for name, entry in ENTRIES.items() if name in drawn])
-    return panels
+        panels.append(_density(one, after, _single(before, one.place), _most_likely(record, one)))
+    return Panels(panels)
 
 
 def _exact_marginals(posterior: Any) -> Callable[[Any], list[Any]]:
@@ -133,17 +120,13 @@ def _exact_marginals(posterior: Any) -> Callable[[Any], list[Any]]:
 
 
 def _single(marginals: list[Any], place: int | None) -> Marginal | None:
-    """One parameter's distribution, out of SciPy's or the quadrature's over many."""
+    """Return one parameter's distribution, out of those of many."""
     if place is None or not marginals:
         return None
     for many in marginals:
         if place < (count := np.size(many.mean())):
             break
         place -= count
-    if hasattr(many, "dist"):
-        keywords = {name: value[place] for name, value in many.kwds.items()}
-        own = many.dist(*(value[place] for value in many.args), **keywords)
-        return Marginal(own.cdf, own.ppf)
     return Marginal(
         lambda x: many.cdf(np.repeat(x[:, None], count, axis=1))[:, place],
         lambda levels: many.ppf(levels[:, None])[:, place],
@@ -158,9 +141,9 @@ def _most_likely(record: Record, one: Parameter) -> float | None:
     return float(estimate) if rows and np.isfinite(estimate) else None
 
 
-def _draw(
-    ax: Axes, one: Parameter, exact: Marginal | None, prior: Marginal | None, mle: float | None
-) -> None:
+def _density(
+    one: Parameter, exact: Marginal | None, prior: Marginal | None, mle: float | None
+) -> Panel:
     ends = [] if mle is None else [mle]
     ends += [] if exact is None else list(exact.ppf(TAILS))
     ends += [] if one.draws is None else list(np.quantile(one.draws, TAILS))
@@ -170,49 +153,39 @@ def _draw(
     least, most = (0, 1) if probability else (-np.inf, np.inf)
     edges = np.linspace(max(low - spare, least), min(high + spare, most), BINS * STEPS + 1)
     middles, bins, tallest = (edges[1:] + edges[:-1]) / 2, edges[::STEPS], 0.0
+    marks: list[Mark] = []
     if one.draws is not None:
         heights = np.histogram(one.draws, bins)[0] / one.draws.size / np.diff(bins)
-        ax.stairs(heights, bins, fill=True, color=SKY, linewidth=0, label="draws")
-        tallest = heights.max()
+        marks, tallest = [Stairs(bins, heights, SKY, label="draws")], heights.max()
     if exact is not None:
-        ax.fill_between(middles, exact.density(edges), color=MIST, linewidth=0, zorder=0)
-        ax.plot(middles, exact.density(edges), color=BLUE, linewidth=1.3, label="exact")
-        tallest = max(tallest, exact.density(bins).max())
+        curve, tallest = exact.density(edges), max(tallest, exact.density(bins).max())
+        area = Band(middles, [0 * curve, curve], MIST)
+        marks = [area, *marks, Line(middles, curve, label="exact")]
     if prior is not None:
-        ax.plot(middles, prior.density(edges), "--", color=GREY, linewidth=1, label="prior")
+        marks.append(Line(middles, prior.density(edges), GREY, dashed=True, label="prior"))
     if mle is not None:
-        look: Any = {"mec": INK, "mew": 0.5, "ms": 7, "clip_on": False, "zorder": 5}
-        ax.plot(mle, 0, "^", color=AMBER, label="maximum likelihood", **look)
-    ax.set(xlim=(low - spare, high + spare), ylim=(0, 1.12 * tallest))
-    ax.locator_params(axis="x", nbins=4)
-    hide_heights(ax)
+        marks.append(Dots([mle], [0], AMBER, marker="^", size=8, label="maximum likelihood"))
+    x, y = Axis(limits=(low - spare, high + spare)), Axis(limits=(0, 1.12 * tallest), ticks={})
+    return Panel(one.label, "", marks, x, y, height=80)
 
 
-def traces(canvas: Canvas, posterior: SampledPosterior, *, of: Any = None) -> list[Axes]:
+def traces(posterior: SampledPosterior, *, of: Any = None) -> Panels:
     """Draw the chains and divergences, by default for the parameters with the largest R-hat."""
-    found = posterior.diagnostics
+    found, panels = posterior.diagnostics, []
     worst = list(found["r_hat"].nlargest(4).index)
-    chosen = _chosen_parameters(posterior, worst if of is None else of)
-    panels = canvas.panels(len(chosen), 2, 148, max(300, 460 / len(chosen)))
     diverged = np.nonzero(posterior.stats.get("diverging", np.zeros((0, 0))))[1]
-    for ax, one in zip(panels, chosen, strict=True):
-        for n, chain in enumerate(np.asarray(one.draws)):
-            ax.plot(
-                chain,
-                color=CHAINS[n % len(CHAINS)],
-                linewidth=0.45 if len(chain) > 400 else 0.8,
-                alpha=0.75,
+    for one in _chosen_parameters(posterior, worst if of is None else of):
+        draws, marks = np.asarray(one.draws), list[Mark]()
+        steps = np.arange(draws.shape[1])
+        look: Any = {"weight": 0.45 if len(steps) > 400 else 0.8, "alpha": 0.75}
+        for n, chain in enumerate(draws):
+            marks.append(
+                Line(steps, chain, SERIES[n % len(SERIES)], label=f"chain {n + 1}", **look)
             )
-        below = ax.get_xaxis_transform()
-        ax.plot(diverged, np.full(len(diverged), 0.025), "|", color=RED, transform=below)
-        ax.margins(x=0, y=0.1)
-        ax.ticklabel_format(useOffset=False, style="plain")
-        ax.locator_params(nbins=5)
+        if len(diverged):
+            below = np.full(len(diverged), draws.min() - 0.1 * np.ptp(draws))
+            marks.append(Dots(diverged, below, RED, marker="|", label="divergence"))
         row = found.loc[[one.label]].iloc[0]
-        caption(ax, one.label, f"R-hat {row['r_hat']:.3f}, bulk ESS {row['ess_bulk']:,.0f}")
-    colors = enumerate(CHAINS[: posterior._shape[0]], 1)
-    entries = [mark(f"chain {n}", color, "", ls="-") for n, color in colors]
-    if len(diverged):
-        entries.append(mark("divergence", RED, "|"))
-    shared_legend(canvas, panels, entries)
-    return panels
+        note = f"R-hat {row['r_hat']:.3f}, bulk ESS {row['ess_bulk']:,.0f}"
+        panels.append(Panel(one.label, note, marks, Axis(limits=(0, len(steps))), height=90))
+    return Panels(panels, 2)

@@ -1,21 +1,21 @@
-"""Boxes, arrows and text for diagrams, in points from the top left corner."""
+"""What a diagram holds, whoever draws it: boxes, arrows and text, from the top left corner."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import FancyBboxPatch, Patch, PathPatch, Polygon
-from matplotlib.path import Path
-from matplotlib.text import Text
 
-from pgmbayes.report.pictures.canvas import INK, PAD, SIZE, Canvas, heading
+from pgmbayes.report.pictures.chart import INK, Mark
+from pgmbayes.report.pictures.lettering import SIZE
 
 Point: TypeAlias = tuple[float, float]
 Sizes: TypeAlias = Mapping[Any, Point]
 
-NARROWEST, MARGIN = 330.0, 3.0
+MARGIN = 3.0
+
+POINTS = {"M": 1, "L": 1, "Q": 2, "C": 3}
+"""The vertices that each of SVG's steps takes: a move, a line, and two kinds of Bézier curve."""
 
 
 class Box(NamedTuple):
@@ -33,12 +33,25 @@ class Box(NamedTuple):
         return self.top + self.height
 
 
+class Route:
+    """Vertices, and a letter of ``POINTS`` for each step. By default they are joined by lines."""
+
+    def __init__(self, vertices: Any, steps: str = "") -> None:
+        self.vertices = np.array(vertices, float)
+        self.steps = steps or "M".ljust(len(self.vertices), "L")
+
+    def svg(self, corner: Any = 0) -> str:
+        """Return the route as SVG's path data, measured from a corner."""
+        points = iter(f"{x:.1f} {y:.1f}" for x, y in (self.vertices - corner).tolist())
+        return "".join(s + " ".join(next(points) for _ in range(POINTS[s])) for s in self.steps)
+
+
 @dataclass(frozen=True)
 class Layout:
     """A box per node, and a route per arc that ends in a straight piece."""
 
     boxes: Mapping[Hashable, Box]
-    routes: Mapping[tuple[Hashable, Hashable], Path]
+    routes: Mapping[tuple[Hashable, Hashable], Route]
 
     @property
     def extent(self) -> Box:
@@ -47,77 +60,64 @@ class Layout:
         return Box(*(points.min(axis=0) - MARGIN), *(np.ptp(points, axis=0) + 2 * MARGIN))
 
 
-class Lettering(Text):
-    """Text that grows and shrinks with its diagram, so that it stays inside its box."""
-
-    points: float
-
-    def draw(self, renderer: Any) -> None:
-        scale = self.get_transform().get_matrix()[0, 0] * 72 / self.figure.dpi  # type: ignore[union-attr]
-        self.set_fontsize(max(1, self.points * scale))
-        super().draw(renderer)
+class Frame(NamedTuple):
+    box: Box
+    fill: str
+    edge: str = "none"
+    radius: float = 4
 
 
-@dataclass(frozen=True)
+class Area(NamedTuple):
+    corners: Any
+    fill: str
+
+
+class Stroke(NamedTuple):
+    route: Route
+    color: str
+    weight: float
+
+
+class Words(NamedTuple):
+    """Lines of text whose middle is at the height ``y``."""
+
+    x: float
+    y: float
+    text: str
+    size: float = SIZE
+    color: str = INK
+    align: str = "left"
+    bold: bool = False
+
+
+@dataclass(eq=False)
 class Sheet:
-    """Axes on which one unit is a point, or ``scale`` points where the caller's are smaller."""
+    """A diagram. Its later ``shapes`` lie over the earlier ones."""
 
-    ax: Axes
-    scale: float
+    title: object
+    note: str
+    extent: Box
+    shapes: list[Frame | Area | Stroke | Words] = field(default_factory=list)
+    legend: Sequence[Mark] = ()
 
-    @classmethod
-    def of(cls, canvas: Canvas, layout: Layout, title: object, note: str) -> "Sheet":
-        extent = layout.extent
-        across = max(extent.width, NARROWEST)
-        ax = canvas.axes(extent.height + (12 if note else 0), across + 2 * PAD)
-        left = extent.left - (across - extent.width) / 2
-        ax.set(xlim=(left, left + across), ylim=(extent.bottom, extent.top - 2), aspect="equal")
-        ax.set_axis_off()
-        ax.set_anchor("NW")
-        drawn = ax.get_window_extent().width * 72 / ax.figure.dpi
-        heading(ax, title, note, across if canvas.ax is None else max(drawn, 200))
-        return cls(ax, 1.0 if canvas.ax is None else min(1.0, drawn / across))
+    def add(self, *shapes: Frame | Area | Stroke | Words) -> None:
+        self.shapes += shapes
 
-    def text(self, x: float, y: float, words: str, size: float = SIZE, **style: Any) -> None:
-        look: Any = {"color": INK, "va": "center_baseline" if "\n" not in words else "center"}
-        text = Lettering(x, y, words, size=size * self.scale, zorder=5, **(look | style))
-        text.points = size
-        self._add(text)
-
-    def box(self, box: Box, fill: str, edge: str = "none", radius: float = 4) -> None:
-        shape = f"round,pad=0,rounding_size={radius}"
-        look: Any = {"fc": fill, "ec": edge, "lw": 0.9 * self.scale, "zorder": 3}
-        self._add(FancyBboxPatch((box.left, box.top), box.width, box.height, shape, **look))
-
-    def area(self, points: Any, fill: str, z: int = 4) -> None:
-        self._add(Polygon(points, fc=fill, ec="none", zorder=z))
-
-    def line(self, path: Path, color: str, weight: float, z: int = 4) -> None:
-        look: Any = {"ec": color, "lw": weight * self.scale, "zorder": z, "snap": False}
-        self._add(PathPatch(path, fill=False, **look))
-
-    def arrow(self, route: Path, color: str, weight: float, z: int) -> None:
-        points = np.array(route.vertices, float)
-        tip, step = points[-1].copy(), points[-1] - points[-2]
-        along = step / np.hypot(*step) * (4 + 1.1 * weight)
+    def arrow(self, route: Route, color: str, weight: float) -> None:
+        *points, tip = route.vertices
+        along = (tip - points[-1]) / np.hypot(*(tip - points[-1])) * (4 + 1.1 * weight)
         beside = np.array([-along[1], along[0]]) * 0.52
-        points[-1] = tip - 0.9 * along
-        self.line(Path(points, route.codes), color, weight, z)
-        self.area([tip, tip - along + beside, tip - along - beside], color, z)
-
-    def _add(self, artist: Text | Patch) -> None:
-        artist.set_in_layout(False)
-        self.ax.add_artist(artist)
+        self.add(Stroke(Route([*points, tip - 0.9 * along], route.steps), color, weight))
+        self.add(Area([tip, tip - along + beside, tip - along - beside], color))
 
 
-def elbows(corners: Sequence[Point], radius: float = 6) -> Path:
-    """Straight pieces between points, with each corner rounded."""
+def elbows(corners: Sequence[Point], radius: float = 6) -> Route:
+    """Return straight pieces between points, with each corner rounded."""
     points = np.array(list(dict.fromkeys(corners)), float)
-    vertices, codes = [points[0]], [Path.MOVETO]
+    vertices = [points[0]]
     for before, corner, after in zip(points, points[1:], points[2:], strict=False):
         sides = [before - corner, after - corner]
         reach = min(radius, *(np.hypot(*side) / 2 for side in sides))
         start, end = (corner + side / np.hypot(*side) * reach for side in sides)
         vertices += [start, corner, end]
-        codes += [Path.LINETO, Path.CURVE3, Path.CURVE3]
-    return Path([*vertices, points[-1]], [*codes, Path.LINETO])
+    return Route([*vertices, points[-1]], f"M{'LQ' * (len(points) - 2)}L")
