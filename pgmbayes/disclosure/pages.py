@@ -52,8 +52,15 @@ class Shown:
 
     @classmethod
     def of(cls, posterior: Any, small_cells: bool) -> "Shown":
+        """Return what a page may show. It is kept, so that both pages share their findings."""
         if small_cells:
             return cls(posterior)
+        if "_shown" not in vars(posterior):
+            vars(posterior)["_shown"] = cls._guarded(posterior)
+        return vars(posterior)["_shown"]
+
+    @classmethod
+    def _guarded(cls, posterior: Any) -> "Shown":
         posterior = with_estimated_misfit(posterior)
         rule = SmallCells(posterior, on_page=True)
         found = withheld(rule)

@@ -12,7 +12,6 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
-from matplotlib.path import Path
 
 from pgmbayes.data.rounding import round_range
 from pgmbayes.data.schema import Array, Continuous, Label, Variable
@@ -28,7 +27,7 @@ from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.findings import findings, group_name, subject
 from pgmbayes.report.pictures.graphs import add_diagram, layout_of, notable_arcs
-from pgmbayes.report.pictures.sheet import Box, Layout, Sizes
+from pgmbayes.report.pictures.sheet import Box, Layout, Route, Sizes
 
 BINS, TAIL = 36, 0.004
 
@@ -202,7 +201,7 @@ def arrange_cards(source: Network | Posterior, cards: list[Json]) -> Json:
             for name, card in zip(names, cards, strict=True)
         ],
         "arcs": [
-            {"parent": places[a], "child": places[b], "path": _svg(route, corner)}
+            {"parent": places[a], "child": places[b], "path": route.svg(corner)}
             for (a, b), route in layout.routes.items()
         ],
         "hiddenArcs": sum(not dag.has_edge(*arc) for arc in source.dag.edges),
@@ -256,17 +255,9 @@ def _in_rows(dag: nx.DiGraph, sizes: Sizes) -> dict[Hashable, Box]:
     return boxes
 
 
-def _straight(start: Box, end: Box) -> Path:
+def _straight(start: Box, end: Box) -> Route:
     halves = np.array([start[2:], end[2:]]) / 2
     centres = np.array([start[:2], end[:2]]) + halves
     step = centres[1] - centres[0]
     inside = (halves / np.maximum(np.abs(step), 1e-9)).min(axis=1)
-    return Path(centres + np.outer(inside * [1, -1], step))
-
-
-def _svg(route: Path, corner: Array) -> str:
-    letters = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE3: "Q", Path.CURVE4: "C"}
-    return "".join(
-        letters[code] + " ".join(f"{x:.1f}" for x in (points.reshape(-1, 2) - corner).ravel())
-        for points, code in route.iter_segments(simplify=False)
-    )
+    return Route(centres + np.outer(inside * [1, -1], step))
