@@ -13,7 +13,7 @@ from pgmbayes.errors import Advice, DataError, PgmBayesError
 from pgmbayes.families.adaptive.clustering import value_by_cluster
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.dirichlet import Dirichlet
-from pgmbayes.fitting.imputing import with_chosen_forms
+from pgmbayes.fitting.chunks import with_chosen_forms
 from pgmbayes.model.quick import quick_posterior
 from pgmbayes.posterior.groups import group_column, group_variable, without_groups
 from pgmbayes.posterior.posterior import Posterior

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -122,6 +122,18 @@ class Design(Stored, kind="design"):
             return centred
         directions, signs = self._folds()
         return sum_by(directions, signs * centred, MOST_DIRECTIONS)
+
+    @cached_property
+    def merged(self) -> tuple["Design", Array]:
+        """A design with at most about ``MOST_DIRECTIONS`` clusters, and where each of these went.
+
+        A union of independent clusters of one stratum is a cluster too.
+        """
+        each = max(2, MOST_DIRECTIONS // (self.strata.max() + 1))
+        within = pd.Series(self.strata).groupby(self.strata).cumcount().to_numpy() % each
+        merged, codes = np.unique(self.strata * each + within, return_inverse=True)
+        degrees = min(self.degrees, len(merged) - self.strata.max() - 1)
+        return Design(self.column, self.stratum_column, merged // each, degrees), codes
 
     def _folds(self) -> tuple[Array, Array]:
         """Return the direction into which each cluster is folded, and its sign there."""

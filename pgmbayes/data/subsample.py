@@ -8,7 +8,8 @@ heavy row is likelier to be held (priority sampling; Duffield, Lund and Thorup, 
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from threading import current_thread, main_thread
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +31,8 @@ Total: TypeAlias = Callable[[Callable[[Rows, int], Any], str], Any]
 
 MOST_CELLS = 10_000_000
 """A table with clusters, strata or times is fitted whole up to this size."""
+
+BLOCK_ROWS = 50_000
 
 FEWEST_OF_STATE, MOST_OF_STATE = 2, 200
 """The limits on the rows that are held of each state, and of each end of a number's range."""
@@ -73,8 +76,10 @@ class Subsample:
                 f"With strata and no clusters, a table may have {MOST_CELLS:,} cells.",
                 Advice("Leave out {strata}, which can only widen the intervals.", strata=...),
             )
-        rows = rows if rows.frequencies.all() else rows.take(rows.frequencies > 0)
-        return cls.of(partial(_total_in_memory, rows))
+        if "subsample" not in vars(rows):  # Each record of the same rows asks for it.
+            counted = rows if rows.frequencies.all() else rows.take(rows.frequencies > 0)
+            vars(rows)["subsample"] = cls.of(partial(_total_in_memory, counted))
+        return vars(rows)["subsample"]
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         """Draw the sample of the table that has each chunk changed."""
@@ -101,7 +106,7 @@ class Subsample:
         return replace(self.rows, weights=weights, sampling=sampling, expansion=self.expansion)
 
     def over_rest(self, function: Callable[[Rows, int], Any], task: str) -> Any:
-        """Add up a function of each chunk's other rows and of the position where it starts."""
+        """Add up a function of each block of the other rows, and of a number that names it."""
         found, count = self.total(partial(_of_rest, function, self.limits), task)
         if count != self.count:
             raise DataError(
@@ -191,4 +196,9 @@ def _first_pass(rows: Rows, start: int) -> tuple:
 
 
 def _of_rest(function: Callable, limits: list[Array], rows: Rows, start: int) -> Any:
-    return function(rows.take(~_held(rows, _keys(rows, start), limits)), start), len(rows)
+    rest = rows.take(~_held(rows, _keys(rows, start), limits))
+    # In any other thread, the chunks themselves are being worked on side by side.
+    threads = cores() if current_thread() is main_thread() else 1
+    blocks = runs(len(rest), 1, min(BLOCK_ROWS, sample_size(len(rows.schema))))
+    found = in_order(lambda own: function(rest.take(own), start + own.start), blocks, threads)
+    return reduce(added, found, None), len(rows)

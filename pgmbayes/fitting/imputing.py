@@ -144,23 +144,32 @@ def _regressions(record: Record) -> set[Label]:
 def _short_run(chain: "_Chain", draws: int) -> dict[Label, Approximation]:
     """Pool a few imputations of adapting nodes, whose fits are too costly for a long run."""
     share = chain.table.most_hidden(chain.nodes)
-    imputations = min(draws, SHORT_RUN if share > FEW_GAPS else BRIEF_RUN if share else 0)
-    cold = WARM_UP + 1 if imputations and not chain.cpds else 0
-    with progress("Drawing the posterior", chain.work * (cold + max(imputations, 1))) as advance:
+    counts = draws_by_imputation(draws, share) if share else []
+    cold = WARM_UP + 1 if counts and not chain.cpds else 0
+    with progress("Drawing the posterior", chain.work * (cold + max(len(counts), 1))) as advance:
         chain.advance = advance
-        if not imputations:
+        if not counts:
             return chain.refit(draws)
         if cold:
             chain.refit(1)
             for _ in range(WARM_UP):
                 chain.impute(1, repeats=True)
-        counts = np.bincount(np.arange(draws) % imputations).tolist()
-        fits = [chain.impute(count, repeats=True) for count in counts]
+        return pooled([chain.impute(count, repeats=True) for count in counts], chain.record)
+
+
+def draws_by_imputation(draws: int, share: float) -> list[int]:
+    """Divide the draws among a short run's imputations, given the largest share to impute."""
+    imputations = min(draws, SHORT_RUN if share > FEW_GAPS else BRIEF_RUN)
+    return np.bincount(np.arange(draws) % imputations).tolist()
+
+
+def pooled(fits: list[dict[Label, Approximation]], record: Record) -> dict[Label, Approximation]:
+    """Pool the draws of a short run's imputations."""
     return {
         name: replace(
             last,
-            values=_pooled([fit[name].values for fit in fits], chain.record.parameters(name)),
-            details={"imputations": imputations},
+            values=_pooled([fit[name].values for fit in fits], record.parameters(name)),
+            details={"imputations": len(fits)},
         )
         for name, last in fits[-1].items()
     }

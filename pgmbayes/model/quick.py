@@ -35,12 +35,12 @@ NUTS, AUGMENTATION = "NUTS", "data augmentation"
 def quick_posterior(record: Record, draws: int, seed: Any, missing: str = "available") -> Posterior:
     """Take the closed form, its mixture over completions, a checked approximation, or NUTS."""
     require_whole("draws", draws, 1)
-    drawn = (p.size for name in record.lacking(Conjugate) for p in record.parameters(name))
-    require_draws(draws, 32 + sum(drawn))
+    sizes = (p.size for name in record.lacking(Conjugate) for p in record.parameters(name))
+    require_draws(draws, 32 + sum(sizes))
     seed, whole = seed_of(seed), False
     if record.adapting:
-        rows = record.rows_for(f"The posterior of {record.adapting[0]!r}")
-        whole = all(rows.observed(name).all() for name in record.schema)
+        rows = record.long or record.rows_for(f"The posterior of {record.adapting[0]!r}")
+        whole = not any(rows.gaps.values())
         # Their forms were chosen with every row, and imputing takes them no long run.
         missing = "marginalize" if missing == "auto" and not whole else missing
     missing = "available" if whole and missing == "auto" else missing_for(record, missing)
@@ -51,9 +51,9 @@ def quick_posterior(record: Record, draws: int, seed: Any, missing: str = "avail
     if whole or (
         missing == "marginalize" and (record.lacking(Conjugate) or record.schema.durations)
     ):
-        from pgmbayes.fitting.imputing import imputed
+        from pgmbayes.fitting.chunks import drawn
 
-        found = imputed(record, draws, np.random.default_rng([seed, len(record.schema)]))
+        found = drawn(record, draws, np.random.default_rng([seed, len(record.schema)]))
     if missing == "marginalize" and not (record.adaptive and found):
         from pgmbayes.fitting.augmentation import augmented
         from pgmbayes.fitting.gaps import never_observed, observed_data

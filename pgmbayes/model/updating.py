@@ -182,7 +182,7 @@ def relearned(record: Record) -> Record:
         return find_modes(record)
     if not record.adapting:
         return record
-    from pgmbayes.fitting.imputing import with_chosen_forms
+    from pgmbayes.fitting.chunks import with_chosen_forms
 
     return with_chosen_forms(replace(record, checkpoint=None))
 

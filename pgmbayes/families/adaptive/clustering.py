@@ -267,6 +267,17 @@ def confirmed(
     return [pair for pair, score in zip(products, best, strict=True) if score > FOUND_SCORE**2]
 
 
+def sides_by_cluster(fit: Fit, count: int) -> Array:
+    """Return the weights and their squares at each plain split, ``(2, splits, 2, clusters)``."""
+    found = np.zeros((2, len(fit.form.tree), 2 * count))
+    for split, (rows, right) in enumerate(fit.routes):
+        if not fit.form.widths[split]:
+            cells, weights = right * count + fit.clusters[rows], fit.weights_at(split, rows)
+            squares = weights**2 / copies(weights)
+            found[:, split] = [np.bincount(cells, own, 2 * count) for own in (weights, squares)]
+    return found.reshape(2, -1, 2, count)
+
+
 def plain_splits(fit: Fit, design: Design, multipliers: Array) -> tuple[Array, Array, float]:
     """Return the design effect of each split that is a plain probability, and its random errors.
 
