@@ -19,17 +19,18 @@ from pgmbayes.data.transforms import normal_rule
 from pgmbayes.decisions.strategy import Problem
 from pgmbayes.explorer.forms import Json, finite
 from pgmbayes.explorer.formulas import recorded
-from pgmbayes.inference.diagram import Diagram
 from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.follow_up import end_of
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.findings import findings, group_name, subject
+from pgmbayes.report.pictures.chart import bulk_edges, round_edges
 from pgmbayes.report.pictures.graphs import add_diagram, layout_of, notable_arcs
 from pgmbayes.report.pictures.sheet import Box, Layout, Route, Sizes
+from pgmbayes.report.words import plain_name
 
-BINS, TAIL = 36, 0.004
+BINS, TAIL = 48, 0.004
 
 WIDTH, TITLE, TITLE_LINE, ROW, NUMBER, FOOT = 212, 28, 15, 20, 112, 6
 """The sizes that ``templates/explorer.css`` gives to the parts of a card."""
@@ -54,13 +55,27 @@ def describe_cards(network: Network, sample: pd.DataFrame) -> Json:
     schema, diagram = network.schema, network.diagram
     labels, places = [*schema, *diagram.utilities], schema.positions
     names = dict(zip(labels, _distinct_texts(labels), strict=True))
+
+    def named(name: Label) -> Json:
+        plain = plain_name(schema, name)
+        title = diagram.titles.get(name) or (names[name] if plain == str(name) else plain)
+        return {
+            "name": names[name],
+            "title": title,
+            "description": diagram.descriptions.get(name, ""),
+        }
+
     variables = [
-        {**_named(name, names, diagram), **_values(variable, sample.iloc[:, places[name]])}
+        {
+            **named(name),
+            "decision": name in diagram.decisions,
+            **_values(variable, sample.iloc[:, places[name]]),
+        }
         for name, variable in schema.items()
     ]
     utilities = [
         {
-            **_named(name, names, diagram),
+            **named(name),
             "parents": [places[parent] for parent in utility.parents],
             "table": finite(utility.table),
         }
@@ -104,23 +119,11 @@ def describe_overview(source: Network | Posterior, prob: float) -> Json:
     return {"subject": schema.positions.get(target), "drivers": drivers}
 
 
-def _named(name: Label, names: dict[Label, str], diagram: Diagram) -> Json:
-    return {
-        "name": names[name],
-        "title": diagram.titles.get(name) or names[name],
-        "description": diagram.descriptions.get(name, ""),
-        "decision": name in diagram.decisions,
-    }
-
-
 def _values(variable: Variable, sample: pd.Series) -> Json:
     """Return a variable's states, and a number's axis and the formulas of its scale."""
     if isinstance(variable, Continuous):
-        own = _scale(variable) | {"range": _range(variable.range, sample)}
-        if math.isfinite(last := end_of(variable)):
-            ends = pd.Series([0, last]).repeat(len(sample) // 50)
-            own["last"], sample = last, pd.concat([sample.clip(upper=last), ends])
-        return own | _axis(sample)
+        own = _scale(variable) | _axis(sample, end_of(variable))
+        return own | {"range": _range(variable.range, sample)}
     states: Json = {"states": _distinct_texts(variable.states)}
     if (groups := variable.groups) is None:
         return states
@@ -156,26 +159,12 @@ def _range(seen: tuple[float, float] | None, sample: pd.Series) -> tuple[float, 
     return round_range(*np.clip([sample.min(), sample.max()], *seen).tolist())
 
 
-def _axis(sample: pd.Series) -> Json:
-    """Return the edges of a number's histogram, and the step between its values if it has one.
-
-    Bins then hold equally many of those values, so that whole numbers do not look like a comb.
-    """
-    values: Array = sample.to_numpy(float)
-    low, high = np.quantile(values[np.isfinite(values)], [TAIL, 1 - TAIL], method="nearest")
-    inside = values[(low <= values) & (values <= high)]
-    span = float(high - low) or max(abs(float(low)), 1.0)
-    for decimals in range(4):
-        scaled = inside * 10**decimals
-        if np.abs(scaled).max() < 1e12 and np.abs(scaled - scaled.round()).max() < 1e-6 * min(
-            span, 1
-        ):
-            step = float(np.gcd.reduce((scaled - scaled.min()).round().astype(np.int64)) or 1)
-            step /= 10**decimals
-            width = step * math.ceil(span / step / BINS)
-            edges = low - step / 2 + width * np.arange(math.floor(span / width + 1e-6) + 2)
-            return {"edges": edges.tolist(), "step": step}
-    return {"edges": np.linspace(low - span / 50, low + span * 1.02, BINS + 1).tolist()}
+def _axis(sample: pd.Series, last: float = math.inf) -> Json:
+    """Return the edges of a number's histogram. That of a duration covers its follow-up."""
+    values: Array = sample[np.isfinite(sample)].to_numpy(float)
+    if math.isfinite(last):
+        return {"edges": (edges := round_edges(0, last, BINS))[edges < last], "last": last}
+    return {"edges": bulk_edges(values, BINS, TAIL), "whole": (values == values.round()).all()}
 
 
 def arrange_cards(source: Network | Posterior, cards: list[Json]) -> Json:

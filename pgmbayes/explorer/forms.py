@@ -1,14 +1,13 @@
 """CPDs as ``script/families`` takes them: a form, and arrays with draws in front.
 
 The script knows tables, Gaussians and the adaptive family's trees, and ``formulas`` gives it those
-of the regressions. Any other family is tabulated through its protocol: a regression with one
-predictor along that predictor, so that it may have any parents, and the rest on a grid of their
-parents. So a new family needs nothing here.
+of their cells and of the regressions. Any other family is tabulated through its protocol, so a new
+family needs nothing here.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -20,7 +19,8 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Continuous, Discrete
 from pgmbayes.errors import TooLarge
-from pgmbayes.explorer.formulas import recorded_regression
+from pgmbayes.explorer.formulas import Lookup, recorded, recorded_regression
+from pgmbayes.families.adaptive.cells import Cells
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.adaptive.form import SHARED_BLOCK, Form
 from pgmbayes.families.cpd import Categorical, LinearGaussian, Parametric
@@ -60,9 +60,15 @@ def in_formulas(cpds: Sequence[Any]) -> tuple[Json, list[dict[str, Array]]] | No
     if isinstance(first, LinearGaussian):
         return {"kind": "Gaussian"}, [dict(cpd.arrays) for cpd in cpds]
     if type(first.family) is Adaptive:
-        return _adaptive(first.family.form), [dict(cpd.values) for cpd in cpds]
+        return _adaptive(first.family.form, [dict(cpd.values) for cpd in cpds])
     if isinstance(first.family, Hazards):
-        return _hazards(first), [{"right": np.exp(cpd.values["log_p"][..., 1])} for cpd in cpds]
+        # Life tables are a tree whose splits have a probability in each group of the parents.
+        family, groups = first.family, []
+        for parent, size in zip(first.parent_set.parents, family.alpha.shape, strict=False):
+            cuts = family.cuts.get(parent.name)
+            groups.append({"cuts": cuts and finite(coded_cuts(parent, cuts)), "size": size})
+        right = [{"right": np.exp(cpd.values["log_p"][..., 1])} for cpd in cpds]
+        return _adaptive(family._form, right, groups=groups)
     if not isinstance(first.family, Regression):
         return None
     values = {key: np.concatenate([cpd.values[key] for cpd in cpds]) for key in first.values}
@@ -78,27 +84,14 @@ def in_formulas(cpds: Sequence[Any]) -> tuple[Json, list[dict[str, Array]]] | No
     return {"kind": "Regression", **form, "formulas": formulas}, arrays
 
 
-def _hazards(cpd: Parametric) -> Json:
-    """Return life tables as a tree whose splits have a probability in each group of the parents."""
-    family: Any = cpd.family
-    groups = []
-    for parent, size in zip(cpd.parent_set.parents, family.alpha.shape, strict=False):
-        cuts = family.cuts.get(parent.name)
-        groups.append({"cuts": cuts and finite(coded_cuts(parent, cuts)), "size": size})
-    return _adaptive(family._form) | {"groups": groups}
-
-
 def _predictors(cpd: Parametric) -> Json:
     """Return what the script needs to compute a regression's predictors."""
     family: Any = cpd.family
     coefficients = cpd.values.get("coefficient", np.empty(0))
     parents, offset = [parent.name for parent in cpd.parent_set.parents], None
     if exposure := getattr(family, "exposure", None):
-        offset = {
-            **vars(exposure),
-            "parent": parents.index(exposure.parent),
-            "least": LEAST_EXPOSURE,
-        }
+        place = parents.index(exposure.parent)
+        offset = vars(exposure) | {"parent": place, "least": LEAST_EXPOSURE}
     return {
         "terms": _terms(family.terms, parents),
         "first": family.first_column,
@@ -110,9 +103,7 @@ def _predictors(cpd: Parametric) -> Json:
 
 def _coefficients(cpd: Parametric) -> dict[str, Array]:
     """Return the arrays from which the script computes a regression's predictors."""
-    return {
-        k: own for k, own in cpd.values.items() if k.startswith(("coefficient", "group_effect"))
-    }
+    return {k: a for k, a in cpd.values.items() if k.startswith(("coefficient", "group_effect"))}
 
 
 def _terms(terms: Terms, parents: Sequence[Any] = (), decimals: int = 15) -> Json:
@@ -129,69 +120,71 @@ def _terms(terms: Terms, parents: Sequence[Any] = (), decimals: int = 15) -> Jso
             own |= {"center": basis.center, "scale": basis.scale, "held": basis.held}
         parent = parents.index(basis.parent) if parents else place
         bases.append({**own, "parent": parent, "width": basis.width})
-    return {"bases": bases, "products": terms.products.ravel().tolist(), "width": len(terms)}
+    return {"bases": bases, "products": terms.products.ravel(), "width": len(terms)}
 
 
 def _blocks(form: Form, split: int) -> list[Json]:
     """Return the blocks of random intercepts at a split, or in the shared predictor."""
     if (effects := form.effects) is None:
         return []
+    spans = zip(effects.parents, effects.spans[split], strict=True)
     return [
-        {"parent": parent, "start": start, "states": effects.states[start:stop].tolist()}
-        for parent, (start, stop) in zip(
-            effects.parents, effects.spans[split].tolist(), strict=True
-        )
-        if stop > start
+        {"parent": p, "start": a, "states": effects.states[a:b]} for p, (a, b) in spans if b > a
     ]
 
 
-def _adaptive(form: Form) -> Json:
+def _adaptive(form: Form, arrays: list[Any], **more: Any) -> tuple[Json, list[dict[str, Array]]]:
     exceptions = {split: place for place, split in enumerate(form.rules_by_split)}
     splits = [
         {
             "children": children,
-            "cut": int(form.tree.spans[split, 1]),
-            "width": int(form.widths[split]),
+            "cut": form.tree.spans[split, 1],
+            "width": form.widths[split],
             "offset": form.offsets[split],
-            "loading": float(form.loadings[split]),
+            "loading": form.loadings[split],
             "exception": exceptions.get(split),
             "blocks": _blocks(form, split),
             "rules": [
-                {"parents": list(map(int, rule.parents)), "table": rule.table.ravel().tolist()}
-                for rule in form.rules_by_split.get(split, ())
+                (own.parents, own.table.ravel()) for own in form.rules_by_split.get(split, ())
             ],
         }
         for split, children in enumerate(form.tree.children)
     ]
     terms = _terms(form.terms, decimals=7)
-    common = {"terms": terms, "splits": splits, "blocks": _blocks(form, SHARED_BLOCK)}
+    common = {"terms": terms, "splits": splits, "blocks": _blocks(form, SHARED_BLOCK), **more}
     if (cells := form.cells) is None:
-        leaves = form.tree.leaves.tolist()
-        return {"kind": "AdaptiveStates", **common, "leaves": leaves}
-    grid = cells.grid and {
-        "origin": (cells.grid[0] - cells.center) / cells.scale,
-        "step": cells.grid[1] / cells.scale,
-    }
-    trend = form.trend and {
-        **vars(form.trend),
-        "terms": _terms(form.trend.terms),
-        "coefficients": finite(form.trend.coefficients),
-    }
+        return {"kind": "AdaptiveStates", **common, "leaves": form.tree.leaves}, arrays
+    for own in arrays:
+        tails = np.ones((max(map(len, own.values()), default=1), 2))
+        tails[:, cells.open] = own.get("tail", 1.0)
+        own |= {"tail": tails, "ends": cells.means(tails)[[0, -1]].T}
+    trend = form.trend and vars(form.trend) | {"terms": _terms(form.trend.terms)}
+    return {"kind": "AdaptiveNumber", **common, **_cells(cells), "trend": trend}, arrays
+
+
+def _cells(cells: Cells) -> Json:
+    """Return the formulas of a number inside its cells, which also take the two tails' lengths."""
+    own, ones = (
+        replace(cells, edges=cells.edges.view(Lookup), atoms=cells.atoms.view(Lookup)),
+        np.ones((1, 2)),
+    )
     return {
-        "kind": "AdaptiveNumber",
-        **common,
-        "inner": finite(cells.edges[1:-1]),
-        "ends": finite(cells.edges[[0, -1]]),
-        "atoms": finite(cells.atoms),
-        "grid": grid,
-        "floor": cells.floor,
-        "trend": trend,
+        "means": cells.means(ones)[:, 0],
+        "cellOf": recorded(own.of),
+        "roundedCell": recorded(lambda x: own.cdf(x, ones)[0]),
+        "logpdf": recorded(lambda x, *tails: own.logpdf(x, np.stack(tails, -1)), 3),
+        "cdf": recorded(lambda x, *tails: own.cdf(x, np.stack(tails, -1))[1], 3),
+        "ppf": recorded(lambda c, level, *tails: own.ppf(c, level, np.stack(tails, -1)), 4),
     }
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """``mean`` is the CPD at its mean parameters, and ``sample`` shows where its parents lie."""
+    """A CPD on a grid of its parents or, for a regression with one predictor, along that.
+
+    The page computes a predictor exactly, so such a regression may have any parents. ``mean`` is
+    the CPD at its mean parameters, and ``sample`` shows where its parents lie.
+    """
 
     mean: Parametric
     sample: Rows
@@ -205,9 +198,19 @@ class Grid:
         """Whether all is discrete, so that nothing is interpolated."""
         return isinstance(self.parent_set.node, Discrete) and not self.parent_set.continuous
 
+    @property
+    def by_predictor(self) -> bool:
+        one = np.ndim(self.mean.values.get("coefficient", 0)) == 2
+        return isinstance(self.mean.family, Regression) and one and not self.is_table
+
     @cached_property
     def axes(self) -> list[Array]:
         own, columns = self.parent_set, self.sample.columns
+        if self.by_predictor:
+            # Other draws than the mean, and rare evidence, reach beyond the sample's predictors.
+            low, high = _spanning(self._coordinates()[0], 2)
+            margin = max((high - low) / 4, 0.5)
+            return [np.linspace(low - margin, high + margin, PREDICTOR_KNOTS)]
         knots = KNOTS.get(len(own.continuous), MOST_CELLS)
         outputs = len(own.node) if isinstance(own.node, Discrete) else 1 + len(SCORES)
         if math.prod(own.configurations) * knots ** len(own.continuous) * outputs > MOST_CELLS:
@@ -222,12 +225,16 @@ class Grid:
     @property
     def form(self) -> Json:
         """What all the draws share."""
-        shared = {"scores": SCORES.tolist(), "whole": self.mean.family.whole}
-        return {"kind": "Grid", **self._layout(), **shared, "error": self._error()}
+        shared = {"scores": SCORES, "whole": self.mean.family.whole, "error": self._error()}
+        if self.by_predictor:
+            return {"kind": "PredictorGrid", "axes": self.axes, **_predictors(self.mean), **shared}
+        pairs = zip(self.parent_set.parents, self.axes, strict=True)
+        axes = [None if isinstance(parent, Discrete) else axis for parent, axis in pairs]
+        return {"kind": "Grid", "axes": axes, **shared}
 
     def arrays(self, cpd: Parametric) -> dict[str, Array]:
         """Return the numbers that differ between draws."""
-        return {"grid": self.tabulated(cpd)}
+        return {"grid": self.tabulated(cpd), **(_coefficients(cpd) if self.by_predictor else {})}
 
     def tabulated(self, cpd: Parametric) -> Array:
         """Return log probabilities, or a mean and quantiles, as ``(draws, points, outputs)``."""
@@ -243,15 +250,18 @@ class Grid:
         table = np.stack([np.broadcast_to(output, shape) for output in outputs]).T
         return table.clip(-690, 0) if isinstance(node, Discrete) else table
 
-    def _layout(self) -> Json:
-        pairs = zip(self.parent_set.parents, self.axes, strict=True)
-        return {"axes": [None if isinstance(p, Discrete) else axis.tolist() for p, axis in pairs]}
-
     def _coordinates(self) -> list[Array]:
         """Return where the rows of the sample lie on each axis."""
+        family: Any = self.mean.family
+        if self.by_predictor:
+            found = family.predictors(self.parent_set, self.mean.values, self.sample.columns)
+            return [found[0, :, 0]]
         return [self.sample.columns[parent.name] for parent in self.parent_set.parents]
 
-    def _distribution(self, cpd: Parametric, points: list[Array]) -> Distribution:
+    def _distribution(self, cpd: Any, points: list[Array]) -> Distribution:
+        if self.by_predictor:
+            predictor = np.repeat(points[0][None, :, None], cpd.size, axis=2)
+            return cpd.family.given_predictors(self.parent_set, cpd.values, predictor)
         names = [parent.name for parent in self.parent_set.parents]
         return cpd.distribution(self.parent_set, dict(zip(names, points, strict=True)))
 
@@ -285,41 +295,6 @@ class Grid:
             f"{self.parent_set.name!r}, so it must hold that as a grid, and {reason}. Give the "
             "node fewer parents or a built-in family, or use write_report."
         )
-
-
-class _PredictorGrid(Grid):
-    """A regression's grid, whose one axis is its predictor. The page computes that exactly."""
-
-    @cached_property
-    def axes(self) -> list[Array]:
-        # Other draws than the mean, and rare evidence, reach beyond the sample's predictors.
-        low, high = _spanning(self._coordinates()[0], 2)
-        margin = max((high - low) / 4, 0.5)
-        return [np.linspace(low - margin, high + margin, PREDICTOR_KNOTS)]
-
-    def arrays(self, cpd: Parametric) -> dict[str, Array]:
-        return {**super().arrays(cpd), **_coefficients(cpd)}
-
-    def _layout(self) -> Json:
-        return {"kind": "PredictorGrid", "axes": [self.axes[0].tolist()], **_predictors(self.mean)}
-
-    def _coordinates(self) -> list[Array]:
-        family: Any = self.mean.family
-        return [family.predictors(self.parent_set, self.mean.values, self.sample.columns)[0, :, 0]]
-
-    def _distribution(self, cpd: Parametric, points: list[Array]) -> Distribution:
-        assert isinstance(cpd.family, Regression)
-        predictor = np.repeat(points[0][None, :, None], cpd.size, axis=2)
-        return cpd.family.given_predictors(self.parent_set, cpd.values, predictor)
-
-
-def grid_of(mean: Parametric, sample: Rows) -> Grid:
-    """Return the kind of grid that suits a CPD."""
-    grid = Grid(mean, sample)
-    one_predictor = "coefficient" in mean.values and mean.values["coefficient"].ndim == 2
-    if isinstance(mean.family, Regression) and one_predictor and not grid.is_table:
-        return _PredictorGrid(mean, sample)
-    return grid
 
 
 def _smoothed_quantile(counts: Distribution, node: Continuous, score: float) -> Array:

@@ -5,6 +5,7 @@ function of that name in ``script/families/formulas.js``. Whatever depends on a 
 parameters alone is computed as usual, and goes into the page as a number for each draw.
 """
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,12 +36,20 @@ class Formula:
     source: str
 
 
+class Lookup(np.ndarray):
+    """An array that a symbol may index."""
+
+    def __getitem__(self, at: Any) -> Any:
+        return at.within("take", self) if isinstance(at, _Symbols) else super().__getitem__(at)
+
+
 @dataclass
 class _Program:
-    """``steps`` names each call. ``constants`` has the numbers that differ between draws."""
+    """``steps`` and ``tables`` name calls and arrays. ``constants`` differ between draws."""
 
     constants: list[Array] = field(default_factory=list)
     steps: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, str] = field(default_factory=dict)
 
     def step(self, function: str, *arguments: str) -> str:
         return self.steps.setdefault(f"np.{function}({','.join(arguments)})", f"v{len(self.steps)}")
@@ -57,7 +66,7 @@ class _Program:
 
     def _constant(self, by_draw: Array) -> str:
         if (by_draw[1:] == by_draw[0]).all():
-            return str(by_draw[0]).replace("inf", "Infinity").replace("nan", "NaN")
+            return json.dumps(by_draw[0])
         self.constants.append(by_draw)
         return f"constants[{len(self.constants) - 1}*n+d]"
 
@@ -104,14 +113,24 @@ class _Symbols(NDArrayOperatorsMixin):
         program = self.program
         known: dict[Any, Callable[..., Any]] = {
             np.where: partial(program.applied, "where"),
-            np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
-            np.round: np.rint,
-            np.stack: lambda xs: _Symbols(program, program.names(xs)),
+            np.clip: _Symbols.clip,
+            np.round: lambda x, decimals=0: np.rint(x * 10**decimals) / 10**decimals,
+            np.searchsorted: lambda table, x: x.within("searchsorted", table),
+            np.stack: lambda xs, axis=0: _Symbols(program, np.moveaxis(program.names(xs), 0, axis)),
             np.concatenate: lambda xs: _Symbols(program, np.concatenate([*map(program.names, xs)])),
             np.zeros_like: lambda x: np.zeros(x.shape),
             np.array_equal: lambda *_: False,
         }
         return known[function](*arguments, **options) if function in known else NotImplemented
+
+    def within(self, function: str, table: Array) -> "_Symbols":
+        """Record a call with a whole table as its first argument."""
+        tables = self.program.tables
+        name = tables.setdefault(json.dumps(table.tolist()), f"t{len(tables)}")
+        return self.program.applied(function, _Symbols(self.program, [name]), self)
+
+    def clip(self, low: Any, high: Any) -> Any:
+        return np.minimum(np.maximum(self, low), high)
 
     def _reduced(self, function: str, axis: int) -> "_Symbols":
         record = np.frompyfunc(partial(self.program.step, function), 2, 1)
@@ -133,7 +152,8 @@ def recorded(function: Callable[..., Any], arguments: int = 1) -> Formula:
     program, inputs = _Program(), [f"x{k}" for k in range(arguments)]
     names = program.names(function(*(_Symbols(program, [name]) for name in inputs)))
     result = names[0] if names.ndim == 1 else f"[{','.join(names.ravel())}]"
-    return Formula(f"({','.join(inputs)})=>{{{program.body}return {result}}}")
+    source, tables = f"({','.join(inputs)})=>{{{program.body}return {result}}}", program.tables
+    return Formula(f"(({','.join(tables.values())})=>{source})({','.join(tables)})")
 
 
 def recorded_regression(

@@ -17,7 +17,7 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label
 from pgmbayes.errors import Advice, TooLarge
-from pgmbayes.explorer.forms import Json, grid_of, in_formulas
+from pgmbayes.explorer.forms import Grid, Json, in_formulas
 from pgmbayes.families.abilities import HasEquation, HasTable
 from pgmbayes.families.adaptive.rounding import Steps
 from pgmbayes.families.cpd import Cpd, Parametric
@@ -46,10 +46,6 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 
 MOST_STRATA = 500_000
 """The most numbers, over all nodes, in the points that stand for closed-form Gaussians."""
-
-
-def _bytes_per_number(name: str) -> int:
-    return 2 if name in COARSE else 4
 
 
 def deflated(content: bytes | bytearray) -> str:
@@ -92,7 +88,7 @@ class Packer:
         needed, places = np.unique(steps.sources[:, kept].T, return_inverse=True)
         ranges = self._appended("single", np.column_stack([steps.origin, steps.step]).astype("<f4"))
         digits = self._appended("steps", steps.digits[:, needed])
-        return {**digits, "ranges": ranges, "rows": len(needed), "places": places.ravel().tolist()}
+        return {**digits, "ranges": ranges, "rows": len(needed), "places": places.ravel()}
 
     def _appended(self, encoding: str, array: Array) -> dict[str, Any]:
         self.buffer += bytes(-len(self.buffer) % 8)
@@ -112,14 +108,12 @@ def kept_draws(source: Network | Posterior) -> Array:
     if isinstance(source, Network):
         _require_room(8 * sum(a.size for cpd in source.cpds.values() for a in cpd.arrays.values()))
         return np.arange(0)
-    each = (
-        sum(
-            member.size * _bytes(member.record.families[name], parent_set)
-            for member, _ in source._members
-            for name, parent_set in member.record.parent_sets.items()
-        )
-        // source.size
+    total = sum(
+        member.size * _bytes(member.record.families[name], parent_set)
+        for member, _ in source._members
+        for name, parent_set in member.record.parent_sets.items()
     )
+    each = total // source.size
     count = min(source.size, max(FEWEST_DRAWS, USUAL_BYTES // max(each, 1)))
     if any(_needs_grid(source._members[0][0], name) for name in source.schema):
         count = min(count, GRID_DRAWS)
@@ -133,7 +127,8 @@ def _bytes(family: Family, parent_set: ParentSet) -> int:
         return 4 * math.prod(parent_set.shape)
     if isinstance(family, HasGate):
         return 4 * parent_set.shape[-1] ** 2 * sum(parent_set.configurations)
-    return sum(_bytes_per_number(p.key) * math.prod(p.shape) for p in family.parameters(parent_set))
+    parameters = family.parameters(parent_set)
+    return sum((2 if own.key in COARSE else 4) * math.prod(own.shape) for own in parameters)
 
 
 def _needs_grid(posterior: Any, node: Label) -> bool:
@@ -144,9 +139,7 @@ def _needs_grid(posterior: Any, node: Label) -> bool:
 
 def _require_room(size: int) -> None:
     if size > MOST_BYTES:
-        raise _refusal(
-            f"{size / 1e6:,.0f} MB of parameters, and a page holds {MOST_BYTES / 1e6:.0f} MB"
-        )
+        raise _refusal(f"{size / 1e6:,.0f} MB of parameters, and a page holds {MOST_BYTES / 1e6:g}")
 
 
 def _refusal(reason: str) -> TooLarge:
@@ -216,7 +209,7 @@ class Member:
                 before = [len(self.nodes) - 1]
             return self.nodes.pop()
         assert isinstance(mean, Parametric)
-        grid = grid_of(mean, self.sample)
+        grid = Grid(mean, self.sample)
         if grid.is_table:
             drawn = np.exp(grid.tabulated(cpds[-1]))
             averaged = drawn.mean(axis=0, keepdims=True)
@@ -241,30 +234,23 @@ class Member:
 
     def _add_closed_forms(self, posterior: Posterior, with_strata: bool) -> None:
         """Add what makes the predictive of a conjugate Gaussian node the same as Python's."""
-        point, names = posterior._source.point, [node.name for node in posterior.schema.continuous]
-        exact = {
-            n: own for n in names if isinstance(own := posterior._exact(n), NormalInverseGamma)
-        }
-        if point is None:
+        if (point := posterior._source.point) is None:
             return
-        with_strata = (
-            with_strata
-            and sum(
-                point.depth(name) * (own.mean.size + own.alpha.size) for name, own in exact.items()
-            )
-            <= MOST_STRATA
-        )
+        forms = {node.name: posterior._exact(node.name) for node in posterior.schema.continuous}
+        exact = {name: own for name, own in forms.items() if isinstance(own, NormalInverseGamma)}
+        size = sum(point.depth(n) * (own.mean.size + own.alpha.size) for n, own in exact.items())
         for name, own in exact.items():
             sets = self.nodes[posterior.schema.positions[name]]["sets"]
             student = {"alpha": own.alpha, "beta": own.beta, "mean": own.mean}
             student["covariance"] = np.linalg.inv(own.kappa)
             sets["student"] = self.packer.add({key: a[None] for key, a in student.items()})
-            if with_strata:
-                coefficients, variance = point.regression(name)
-                strata = {"coefficients": coefficients.swapaxes(0, -1)}
-                sets["strata"] = self.packer.add(
-                    {**strata, "variance": np.moveaxis(variance, -1, 0)}
-                )
+            if with_strata and size <= MOST_STRATA:
+                slopes, variance = point.regression(name)
+                strata = {
+                    "coefficients": slopes.swapaxes(0, -1),
+                    "variance": np.moveaxis(variance, -1, 0),
+                }
+                sets["strata"] = self.packer.add(strata)
 
 
 def members_of(
@@ -272,9 +258,7 @@ def members_of(
 ) -> list[Json]:
     """Return each network that has some of the kept draws, with its share of all of them."""
     if isinstance(source, Network):
-        return [
-            {**Member(source, packer, sample, kept).exported(False), "logWeight": 0, "first": 0}
-        ]
+        return [Member(source, packer, sample, kept).exported(False) | {"logWeight": 0, "first": 0}]
     found, start, first = [], 0, 0
     for member, log_weight in source._members:
         own = kept[(start <= kept) & (kept < start + member.size)] - start

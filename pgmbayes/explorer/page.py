@@ -34,9 +34,8 @@ from pgmbayes.inference.misfit import (
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import html
-from pgmbayes.report.findings import subject
 from pgmbayes.report.tables import both_verdicts, computation, suitability
-from pgmbayes.report.words import counted
+from pgmbayes.report.words import counted, for_reader
 
 SIMULATED_ROWS = 4000
 """Rows simulated from the mean network set each number's axis. The page holds none of them."""
@@ -60,33 +59,31 @@ def write_explorer(
     """Write the page. A posterior is checked, unless ``check`` and ``fit`` are given."""
     require_share("prob", prob)
     with replacing(path) as draft:
-        kept_rows = {"rows": _rows(source)} if rows else {}
+        parts: Json = {"rows": _rows(source)} if rows else {}
         fitted: Any = getattr(source, "_fitted", source)
         shown = Shown.of(fitted, rows or small_cells or isinstance(source, Network))
         safe = source if isinstance(source, Network) else source._like(shown.posterior)
-        description, members, numbers = contents(safe, prob)
+        description, parts["members"], numbers = contents(safe, prob)
         for name, variable in zip(source.schema, description["variables"], strict=True):
             own: Any = name
             if (rare := shown.rare.get(own if own in fitted.schema else own[0])) is not None:
                 variable["withheld"] = np.flatnonzero(rare).tolist()
         description["misfit"] = None if isinstance(source, Network) else _misfit(source, prob)
-        recording = _Recording()
-        packed = {
-            name: deflated(recording.json(part).encode())
-            for name, part in {"members": members, **kept_rows}.items()
-        }
-        description = json.loads(recording.json(description))
-        scripts = {"recorded": recording.script, "script": _bundled("page.js")}
+        formulas = _common_formulas()
+        texts = {name: _json(part, formulas).encode() for name, part in parts.items()}
+        description = json.loads(_json(description, formulas))
+        entries = ",\n".join(f"{name}:{formula.source}" for formula, name in formulas.items())
+        scripts = {"recorded": f"self.recorded=np=>({{{entries}}});", "script": _bundled("page.js")}
         digests = (hashlib.sha256(script.encode()).digest() for script in scripts.values())
-        template = jinja2.Template(source_file("templates/explorer.html"), autoescape=True)
-        page = template.render(
-            **_headings(source),
-            verdicts=[] if isinstance(source, Network) else _verdicts(fitted, shown, check, fit),
+        caveats = map(for_reader, getattr(source, "caveats", ()))
+        page = jinja2.Template(source_file("templates/explorer.html"), autoescape=True).render(
+            record=getattr(source, "record", None),
+            counted=counted,
+            verdicts={} if isinstance(source, Network) else _verdicts(fitted, shown, check, fit),
             withheld=shown.note,
-            caveats=(*getattr(source, "caveats", ()), *_skipped(source.schema)),
+            caveats=[*filter(None, caveats), *_skipped(source.schema)],
             description=description,
-            packed=packed | {"numbers": deflated(numbers)},
-            has_rows=rows,
+            packed={name: deflated(part) for name, part in {**texts, "numbers": numbers}.items()},
             style=source_file("templates/explorer.css"),
             worker=_bundled("worker.js"),
             digests=[base64.b64encode(digest).decode() for digest in digests],
@@ -111,41 +108,33 @@ def contents(source: Network | Posterior, prob: float) -> tuple[Json, list[Json]
         **describe_overview(source, prob),
         "learned": record is not None and record.search is not None,
         "causal": network.diagram.causal,
-        "particles": {
-            "fewest": FEWEST_USABLE,
-            "rough": FEWEST_EFFECTIVE,
-            "wanted": WANTED_EFFECTIVE,
-        },
+        "particles": [FEWEST_USABLE, FEWEST_EFFECTIVE, WANTED_EFFECTIVE],
         "gridError": max(node["form"].get("error", 0) for own in members for node in own["nodes"]),
     }
     return description, members, packer.buffer
 
 
-class _Recording:
-    """The formulas of a page: those that all pages have, and those that its JSON refers to."""
+def _common_formulas() -> dict[Formula, str]:
+    """Return the formulas that every page has, with the names by which the script calls them."""
+    return {
+        recorded(lambda x, *own: Student(*own).logpdf(x), 3): "gaussianLogpdf",
+        recorded(lambda x, *own: Student(*own).cdf(x), 3): "gaussianCdf",
+        recorded(lambda level, *own: Student(*own).ppf(level), 3): "gaussianPpf",
+        recorded(normal_loadings, 2): "normalLoadings",
+        recorded(widened, 4): "widened",
+        recorded(widened_shares, 4): "widenedShares",
+    }
 
-    def __init__(self) -> None:
-        self.names = {
-            recorded(lambda x, *own: Student(*own).logpdf(x), 3): "gaussianLogpdf",
-            recorded(lambda x, *own: Student(*own).cdf(x), 3): "gaussianCdf",
-            recorded(lambda level, *own: Student(*own).ppf(level), 3): "gaussianPpf",
-            recorded(normal_loadings, 2): "normalLoadings",
-            recorded(widened, 4): "widened",
-            recorded(widened_shares, 4): "widenedShares",
-        }
 
-    def json(self, content: Any) -> str:
-        return json.dumps(content, separators=(",", ":"), allow_nan=False, default=self._plain)
+def _json(content: Any, formulas: dict[Formula, str]) -> str:
+    """Return JSON in which each formula is a name, and add those names to ``formulas``."""
 
-    def _plain(self, value: Any) -> Any:
+    def plain(value: Any) -> Any:
         if isinstance(value, Formula):
-            return {"formula": self.names.setdefault(value, f"f{len(self.names)}")}
+            return {"formula": formulas.setdefault(value, f"f{len(formulas)}")}
         return value.tolist()
 
-    @property
-    def script(self) -> str:
-        entries = ",\n".join(f"{name}:{formula.source}" for formula, name in self.names.items())
-        return f"self.recorded=(np)=>({{{entries}}});\n"
+    return json.dumps(content, separators=(",", ":"), allow_nan=False, default=plain)
 
 
 def _misfit(posterior: Posterior, prob: float) -> Json | None:
@@ -154,11 +143,10 @@ def _misfit(posterior: Posterior, prob: float) -> Json | None:
     if not misfit.columns:
         return None
     misfit = misfit.by_node(posterior.schema)
-    arrays = dict(zip(("alone", "given", "joint"), misfit.padded, strict=True))
     return {
-        **{name: array.tolist() for name, array in arrays.items()},
+        **dict(zip(("alone", "given", "joint"), misfit.padded, strict=True)),
         "places": [misfit.place(variable.name) for variable in variables],
-        "shares": [isinstance(v, Discrete) and misfit.shares_of(v).tolist() for v in variables],
+        "shares": [isinstance(v, Discrete) and misfit.shares_of(v) for v in variables],
         "uneven": [variable.name in misfit.uneven for variable in variables],
         "target": posterior.schema.positions.get(misfit.target),
         "reach": float(reach(1.0, prob)),
@@ -177,42 +165,15 @@ def _skipped(schema: Schema) -> list[str]:
     ]
 
 
-def _headings(source: Network | Posterior) -> dict[str, str]:
-    if isinstance(source, Network):
-        kind = "Influence diagram" if source.diagram.utilities else "Bayesian network"
-        variables = counted(len(source.schema), "variable")
-        return {
-            "title": kind,
-            "subtitle": f"{variables}, with given parameters, so the answers have no intervals.",
-        }
-    design = source.record.design or ""
-    if not source.record.diagram.causal:
-        about = "what" if (target := subject(source)) is None else target
-        size = f"{counted(source.record.size, 'row')} of {counted(len(source.schema), 'variable')}"
-        return {"title": f"What goes with {about}?", "subtitle": f"Learned from {size}. {design}"}
-    about = "" if source.target is None else f" for {source.target}"
-    several = (
-        f", averaged over {len(source._members):,} structures" if len(source._members) > 1 else ""
-    )
-    return {
-        "title": f"Bayesian network{about}",
-        "subtitle": f"Posterior of {source.record.title}{several}. {design}".rstrip(),
-    }
-
-
-def _verdicts(posterior: Posterior, shown: Shown, check: Any, fit: Any) -> list[Json]:
+def _verdicts(posterior: Posterior, shown: Shown, check: Any, fit: Any) -> Json:
+    """Return whether each check passed, or None if it was not made, and its details as HTML."""
     check, fit = both_verdicts(posterior, check, fit)
     check, fit = shown.check(check), shown.fit(fit)
     parts = {"Computation": (check, computation(check)), "Fit to the data": (fit, suitability(fit))}
-    outcomes = {True: "passed", False: "failed", None: "not checked"}
-    return [
-        {
-            "name": name,
-            "outcome": outcomes[None if isinstance(report, str) else bool(report.passed)],
-            "html": html("view.html", blocks=blocks),
-        }
+    return {
+        name: (getattr(report, "passed", None), html("view.html", blocks=blocks))
         for name, (report, blocks) in parts.items()
-    ]
+    }
 
 
 def _rows(posterior: Any) -> Json:

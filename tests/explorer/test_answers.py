@@ -11,6 +11,7 @@ import pgmbayes as pb
 from pgmbayes.explorer import formulas, members
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.posterior.nodewise import NodewisePosterior
+from tests.dynamic.test_fitting import people
 from tests.explorer.agreement import assert_close, assert_equal
 from tests.families.regression.cases import table
 from tests.families.small import FixedDispersion, Weibull
@@ -282,6 +283,22 @@ def test_an_analysis_with_random_intercepts(explore):
     reader.click("code", "c1")
     reader.type("score", 0.4)
     assert_equal(reader, posterior, {"code": "c1", "score": 0.4}, rel=2e-4)
+
+
+@pytest.mark.parametrize("kind", ["clusters", "window", "unrolled"])
+def test_clusters_and_time(explore, kind):
+    rows, options = people(40, 5), {"clusters": "id", "draws": 100}
+    if kind == "clusters":
+        posterior, given = pb.analyze(rows.drop(columns="t"), "y", **options), {"x": True}
+    else:
+        posterior, given = pb.analyze(rows, "y", time="t", **options), {pb.lag("x"): True}
+    if kind == "unrolled":
+        dag = {"x": [pb.lag("x")], "y": [pb.lag("y"), "x"]}
+        posterior = pb.fit(rows, dag, time="t", clusters="id").posterior(draws=100).unroll(3)
+        given = {("x", 1): True}
+    reader = explore(posterior, view="list", small_cells=True)
+    reader.click(*given, True)
+    assert_close(reader, posterior, given, names=[("y", 2)] if kind == "unrolled" else ["y"])
 
 
 def test_a_noisy_or_with_too_many_causes_for_a_table(explore):

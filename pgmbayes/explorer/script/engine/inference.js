@@ -87,7 +87,11 @@ const simulations = (model, evidence) =>
   model.members.map((member) => new Simulation(model, member, evidence, 1 / model.members.length));
 
 /** Say whether every error is too small to show, or small beside the spread of the draws. */
-function isSettled({ variables, particles }, { error, draws, noise, count, usable }, batches) {
+function isSettled(
+  { variables, particles: [, , wanted] },
+  { error, draws, noise, count, usable },
+  batches,
+) {
   const settled = (k, least) => {
     const [spread, ...noisy] = [draws, ...noise].map(
       (all) => count && varianceOf(all.subarray(k * count, (k + 1) * count)),
@@ -99,11 +103,11 @@ function isSettled({ variables, particles }, { error, draws, noise, count, usabl
   };
   const everyOutput = ({ offset, states }) =>
     states?.every((_, k) => settled(offset + k, SETTLED_PROBABILITY)) ?? settled(offset, 1e-12);
-  return usable > particles.wanted && variables.every(everyOutput);
+  return usable > wanted && variables.every(everyOutput);
 }
 
 function* simulatedAnswer(model, evidence) {
-  const runs = simulations(model, evidence);
+  const [runs, [fewest]] = [simulations(model, evidence), model.particles];
   const current = () =>
     mixed(
       model.members,
@@ -111,7 +115,7 @@ function* simulatedAnswer(model, evidence) {
     );
   for (const batches of ROUNDS) {
     for (const run of runs) yield* run.grow(batches);
-    if (!(current().usable > model.particles.fewest)) continue;
+    if (!(current().usable > fewest)) continue;
     if (batches === ROUNDS[0]) yield current();
     for (const run of runs) yield* run.reweight();
     const answer = current();

@@ -54,13 +54,13 @@ function isCounted(nodes, index, evidence, uneven) {
 }
 
 /** Return the standard deviation that a number's histogram shows. */
-function spreadOf({ edges, step }, bins) {
+function spreadOf({ edges, whole }, bins) {
   const width = edges[1] - edges[0];
   const middles = [...bins].map((_, k) => edges[0] + (k - 0.5) * width);
   const mean = sum(middles.map((x, k) => x * bins[k]));
   const variance = sum(middles.map((x, k) => (x - mean) ** 2 * bins[k]));
   // Sheppard's correction, within limits for a number that fills only a bin or two.
-  const rounding = (width ** 2 - (step ?? 0) ** 2) / 12;
+  const rounding = (width ** 2 - (whole ? 1 : 0)) / 12;
   return Math.sqrt(Math.max(variance - rounding, variance / 4, rounding));
 }
 

@@ -6,8 +6,6 @@ import { fillDesign, fillPredictor } from "./design.js";
 import { clip, countBelow, sigmoid } from "./special.js";
 
 const TIED = 1e-9;
-const OUTSIDE = -25;
-const NEAREST = 1e-9;
 const HALF = 0.501;
 
 /** A child in the tree is the number of a split, or `~leaf`. */
@@ -73,7 +71,7 @@ class Splits extends Cpd {
   direction(rules) {
     let left = 0;
     let right = 0;
-    for (const { parents, table } of rules) {
+    for (const [parents, table] of rules) {
       let cell = 0;
       for (const j of parents) cell = cell * this.node.parentSizes[j] + this.parents[j];
       if (table[cell] < 0) left = 1;
@@ -114,24 +112,19 @@ export class AdaptiveStates extends Splits {
 }
 
 /**
- * A cell is a point mass, uniform or, at an open end, an exponential tail. Above a floor the lower
- * tail is a power law. With a trend, the cells are those of the residual about it.
+ * The form has the recorded formulas of a number inside its cells. Only the two end cells, which may
+ * be tails, differ between draws. With a trend, the cells are those of the residual about it.
  */
 export class AdaptiveNumber extends Splits {
   constructor(node, arrays, n) {
     super(node, arrays, n);
-    const { inner, ends } = this.form;
-    this.edges = [ends[0] ?? -Infinity, ...inner, ends[1] ?? Infinity];
-    const { floor, trend } = this.form;
-    this.span = floor === null ? Infinity : inner[0] - floor;
-    this.least = floor ?? this.edges[0];
+    const [{ trend, means }, { last, encode }] = [this.form, node.variable];
     this.lowest = trend?.floor ?? -Infinity;
+    this.last = last === undefined ? Infinity : encode(last);
     this.trendDesign = new Float64Array(trend?.terms.width ?? 0);
     this.trend = 0;
     this.densityCost = this.costBelow(this.root) + 4 * this.design.length;
-    const { last, encode } = node.variable;
-    this.last = last === undefined ? Infinity : encode(last);
-    this.means = this.form.atoms.map(() => new Float64Array(n));
+    this.means = means.map(() => new Float64Array(n));
   }
 
   /** Return the mean arithmetic of one path from a split to a cell. */
@@ -150,60 +143,33 @@ export class AdaptiveNumber extends Splits {
     this.trend = step ? origin + step * Math.floor((sum - origin) / step + HALF) : sum;
   }
 
-  /** Return whether a tail is the lower one, and has a floor. */
-  bounded(side) {
-    return side < 0 && this.span < Infinity;
+  /** Return 0 for the first cell, 1 for the last, and -1 for any other. */
+  endOf(cell) {
+    return cell === this.means.length - 1 ? 1 : -Math.sign(cell);
   }
 
-  /** Return how far a value lies inside a tail, on the scale on which that is exponential. */
-  depth(side, x) {
-    const distance = Math.abs(x - this.tailStart(side));
-    if (!this.bounded(side)) return distance;
-    return -this.span * Math.log1p(-Math.min(distance / this.span, 1 - NEAREST));
-  }
-
-  /** Return -1 for the lower tail, 1 for the upper one, and 0 for any other cell. */
-  side(cell) {
-    return (this.edges[cell + 1] === Infinity) - (this.edges[cell] === -Infinity);
-  }
-
-  tailLength(side, d) {
-    return this.arrays.tail[(side > 0 && this.side(0) ? this.n : 0) + d];
-  }
-
-  tailStart(side) {
-    return this.edges.at(side > 0 ? -2 : 1);
+  /** Return the value under each draw of a formula inside one cell. */
+  inside(formula, cell, x) {
+    const [{ n }, { tail }] = [this, this.arrays];
+    if (this.endOf(cell) < 0) return this.out.fill(formula(x, 1, 1));
+    return this.each((d) => formula(x, tail[d], tail[n + d]));
   }
 
   logpdf(value) {
-    const { edges } = this;
-    const x = value - this.trend;
-    const cell = countBelow(this.form.inner, x);
-    const [mass, side] = [this.walk(cell), this.side(cell)];
-    const outside = x < this.least || x > edges.at(-1) ? OUTSIDE : 0;
-    if (!side) {
-      return this.each((d) => Math.log(mass[d] / (edges[cell + 1] - edges[cell])) + outside);
-    }
-    const depth = this.depth(side, x);
-    const stretch = outside || (side < 0 ? depth / this.span : 0);
-    return this.each((d) => {
-      const length = this.tailLength(side, d);
-      return Math.log(mass[d] / length) - depth / length + stretch;
-    });
+    const cell = this.form.cellOf(value - this.trend);
+    const [mass, within] = [
+      this.walk(cell),
+      this.inside(this.form.logpdf, cell, value - this.trend),
+    ];
+    return this.each((d) => Math.log(mass[d]) + within[d]);
   }
 
   cdf(value) {
-    const { edges, before } = this;
-    const x = this.onGrid(value - this.trend + TIED, (steps) => Math.floor(steps) + 0.5);
-    if (x <= this.least || value + TIED < this.lowest) return this.each(() => 0);
-    const cell = countBelow(this.form.inner, x);
-    const [mass, side, atom] = [this.walk(cell), this.side(cell), this.form.atoms[cell]];
-    const part = clip((x - edges[cell]) / (edges[cell + 1] - edges[cell]), 0, 1);
-    return this.each((d) => {
-      if (!side) return before[d] + mass[d] * (atom === null ? part : x >= atom);
-      const beyond = Math.exp(-this.depth(side, x) / this.tailLength(side, d));
-      return before[d] + mass[d] * (side < 0 ? beyond : 1 - beyond);
-    });
+    if (value + TIED < this.lowest) return this.out.fill(0);
+    const x = value - this.trend + TIED;
+    const cell = this.form.roundedCell(x);
+    const [mass, within] = [this.walk(cell), this.inside(this.form.cdf, cell, x)];
+    return this.each((d) => this.before[d] + mass[d] * within[d]);
   }
 
   quantile(level) {
@@ -215,25 +181,8 @@ export class AdaptiveNumber extends Splits {
       within = over > 0 ? over / right : within / (1 - right);
       s = this.form.splits[s].children[over > 0 ? 1 : 0];
     }
-    const cell = ~s;
-    const side = this.side(cell);
-    within = clip(within, 1e-9, 1 - 1e-9);
-    let x = this.edges[cell] + within * (this.edges[cell + 1] - this.edges[cell]);
-    if (side) {
-      let depth = -this.tailLength(side, 0) * Math.log(side < 0 ? within : 1 - within);
-      if (this.bounded(side)) {
-        depth = this.span * Math.min(-Math.expm1(-depth / this.span), 1 - NEAREST);
-      }
-      x = this.tailStart(side) + side * depth;
-    }
-    const residual = this.form.atoms[cell] ?? this.onGrid(x, Math.round);
-    return Math.max(this.trend + residual, this.lowest);
-  }
-
-  /** Move a value to the grid of a column whose values are all multiples of a step. */
-  onGrid(x, rounded) {
-    const { grid } = this.form;
-    return grid ? grid.origin + grid.step * rounded((x - grid.origin) / grid.step) : x;
+    const { tail } = this.arrays;
+    return Math.max(this.trend + this.form.ppf(~s, within, tail[0], tail[this.n]), this.lowest);
   }
 
   summarise(out) {
@@ -243,10 +192,12 @@ export class AdaptiveNumber extends Splits {
 
   meansBelow(s) {
     if (s < 0) {
-      const [out, tail] = [this.means[~s], this.side(~s)];
-      for (let d = 0; d < this.n; d++) {
-        if (d && !tail) out[d] = out[0];
-        else out[d] = clip(this.trend + this.meanOfCell(~s, d), this.lowest, this.last);
+      const { n, arrays, form } = this;
+      const out = this.means[~s];
+      const end = this.endOf(~s);
+      for (let d = 0; d < n; d++) {
+        const mean = end < 0 ? form.means[~s] : arrays.ends[end * n + d];
+        out[d] = clip(this.trend + mean, this.lowest, this.last);
       }
       return out;
     }
@@ -256,14 +207,5 @@ export class AdaptiveNumber extends Splits {
     const right = this.right(s);
     for (let d = 0; d < this.n; d++) low[d] += right[d] * (high[d] - low[d]);
     return low;
-  }
-
-  meanOfCell(cell, d) {
-    const side = this.side(cell);
-    if (!side) return this.form.atoms[cell] ?? (this.edges[cell] + this.edges[cell + 1]) / 2;
-    const length = this.tailLength(side, d);
-    const step = this.form.grid?.step;
-    const depth = step ? step / 2 + step / Math.expm1(step / length) : length;
-    return this.tailStart(side) + side * (side < 0 ? depth / (1 + depth / this.span) : depth);
   }
 }

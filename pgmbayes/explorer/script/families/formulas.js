@@ -2,6 +2,7 @@
 
 import {
   betaCdf,
+  countBelow,
   gammaCdf,
   gammaQuantile,
   logBeta,
@@ -54,6 +55,7 @@ const FUNCTIONS = {
   positive: (a) => a,
   power: (a, b) => a ** b,
   rint: Math.round,
+  searchsorted: countBelow,
   sign: Math.sign,
   sin: Math.sin,
   sinh: Math.sinh,
@@ -62,6 +64,7 @@ const FUNCTIONS = {
   stdtr: (df, z) => studentCdf(z, df),
   stdtrit: (df, level) => studentQuantile(level, df),
   subtract: (a, b) => a - b,
+  take: (table, place) => table[place],
   where: (condition, a, b) => (condition ? a : b),
 };
 

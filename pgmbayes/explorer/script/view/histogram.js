@@ -10,13 +10,10 @@ const NOTABLE = 0.03;
 
 export class Histogram {
   /** `onpick` is given what the reader would have typed. */
-  constructor({ edges, step }, onpick) {
-    Object.assign(this, {
-      low: edges[0],
-      span: edges.at(-1) - edges[0],
-      step,
-      bins: edges.length - 1,
-    });
+  constructor({ edges, whole }, onpick) {
+    const [low, span] = [edges[0], edges.at(-1) - edges[0]];
+    const places = whole ? 0 : Math.max(0, placesFor(span) - 1);
+    Object.assign(this, { low, span, whole, places, bins: edges.length - 1 });
     this.element = svgElement("svg", {
       class: "histogram",
       viewBox: "0 0 1 1",
@@ -39,16 +36,10 @@ export class Histogram {
     if (onpick) this.listen(onpick);
   }
 
-  get places() {
-    const own = Math.max(0, placesFor(this.span) - 1);
-    return this.step ? Math.min(own, String(this.step).split(".")[1]?.length ?? 0) : own;
-  }
-
   /** Return the round value that lies at a part of the width. */
   valueAt(part) {
-    const { low, span, step } = this;
-    const steps = step && Math.min(Math.floor((part * span) / step), Math.round(span / step) - 1);
-    const x = step ? low + step * (steps + 0.5) : low + part * span;
+    const [{ low, span }, inset] = [this, this.whole ? 0.5 : 0];
+    const x = low + clip(part * span, inset, span - inset);
     return Number(this.places > 20 ? x.toPrecision(6) : x.toFixed(this.places));
   }
 

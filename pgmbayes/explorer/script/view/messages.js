@@ -32,8 +32,9 @@ function largestError({ variables }, { cards = [] }, key) {
 export function showCautions({ model, scenario, unknown }, reply) {
   const findings = Object.entries(scenario.findings).map(([i, own]) => [model.variables[i], own]);
   const far = findings.filter(([variable, own]) => variable.range && beyondData(variable, own));
+  const [, fewestEffective] = model.particles;
   const rough =
-    reply.usable < model.particles.rough ||
+    reply.usable < fewestEffective ||
     reply.effective < Math.min(FEWEST_EFFECTIVE_DRAWS, reply.count / 4) ||
     (reply.particles && largestError(model, reply, "error") > ROUGH_ERROR);
   const texts = [

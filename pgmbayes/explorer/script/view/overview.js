@@ -4,14 +4,14 @@ import { errorNote } from "./details.js";
 import { button, byId, element, isolated, note, setAttributes } from "./elements.js";
 import { Histogram } from "./histogram.js";
 import { isClear, Row } from "./rows.js";
-import { described, meanName, percentStyle, typed } from "./words.js";
+import { described, percentStyle, typed } from "./words.js";
 
 const isSame = (a, b) => String(a?.states ?? typed(a)) === String(b.states ?? typed(b));
 
 /** Name the mean of a number, or the chance of one of a variable's states. */
 const quantity = (variable, state) =>
   state === null
-    ? `The ${meanName(variable)} of ${isolated(variable.title)}`
+    ? `The average of ${isolated(variable.title)}${variable.last ? `, up to ${variable.last}` : ""}`
     : `The chance that ${isolated(variable.title)} is ${isolated(state)}`;
 
 export class Overview {
@@ -101,7 +101,7 @@ export class Overview {
     }
     const { state } = model.drivers.find(({ outcome }) => outcome === card.index) ?? {};
     const likeliest = estimates.reduce((best, own) => (own.value > best.value ? own : best));
-    const code = estimates.length === 2 ? card.node.states.indexOf(state) : -1;
+    const code = card.node.states?.indexOf(state);
     const [estimate, style] = [estimates[code] ?? likeliest, card.style ?? percentStyle];
     const name = card.style ? null : card.node.states[estimates.indexOf(estimate)];
     const range = style.interval(estimate);
@@ -112,7 +112,7 @@ export class Overview {
         "p",
         { className: "figure" },
         element("b", {}, style.value(estimate.value)),
-        range && ` likely ${range}${card.style ? "" : "%"}`,
+        range && element("span", {}, ` likely ${range}${card.style ? "" : "%"}`),
       ),
       this.comparison(estimate, style),
       element("div", {}, ...this.spread(card, answers[card.index]), errorNote([estimate], style)),

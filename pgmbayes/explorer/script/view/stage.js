@@ -119,10 +119,7 @@ export class Stage {
 
   reveal(index) {
     if (this.view === "network" && this.zoom < LEGIBLE) this.zoomTo(1);
-    (this.cards[index]?.element ?? byId("extent")).scrollIntoView({
-      block: "center",
-      inline: "center",
-    });
+    this.cards[index]?.element.scrollIntoView({ block: "center", inline: "center" });
   }
 
   highlight(index) {

@@ -51,7 +51,9 @@ export function probabilityStyle(brief) {
     const [down, up] = brief && places ? [Math.floor, Math.ceil] : [Math.round, Math.round];
     const write = (x) =>
       decimal(clip((100 * x) / scale, 0, 100), x <= 0 || x >= scale ? 0 : places);
-    return `${write(down(lower * scale + 1e-7))}${joint}${write(up(upper * scale - 1e-7))}`;
+    const low = Math.min(down(lower * scale + 1e-7), lower < 1 - 1e-13 ? scale - 1 : scale);
+    const high = Math.max(up(upper * scale - 1e-7), upper > 1e-200 ? 1 : 0);
+    return `${write(low)}${joint}${write(high)}`;
   };
   return style(
     (p) => `${percent(p, 1)}%`,
