@@ -63,9 +63,12 @@ SINGLE_PRECISION, LIGHT_ROWS = 20_000, 10
 """Up to this total weight, single precision is exact enough beside the prior, and twice as fast.
 Beyond it each block of rows is still summed so, unless a row's mean weight is above the second."""
 
-TOLERANCE, GREATEST = 0.2, 5
-"""Propagation ends when a step moves the log odds by this part of their standard deviation, and
-none by more than ``GREATEST`` times that. The steps shrink so fast that about a quarter is left."""
+TOLERANCE, GREATEST = 0.15, 5
+"""Propagation ends when the next step would move the log odds by this part of their standard
+deviation, and none by more than ``GREATEST`` times that."""
+
+FASTEST = 0.3
+"""The next step is taken to shrink as the last one did, but by no smaller factor than this."""
 
 UNCERTAIN = 0.5
 """Where the log odds have a greater mean variance, the sites' curvatures are not the logistic's."""
@@ -192,6 +195,7 @@ class Fit:
         self.stands_for, self.breaking = np.ones(len(x)), np.zeros(len(x), bool)
         self.prior: Shrinkage | None = None
         self.odds: Any = None
+        self.move = np.inf
         self.solution: Solution = None  # type: ignore[assignment]
         self.spans = form.tree.ends(self.leaf)[form.regressions]
         self.exceptions, self.score, self.converged, free = [], 0.0, False, []
@@ -327,22 +331,25 @@ class Fit:
 
     def run(self, steps: int, tolerance: float = TOLERANCE) -> None:
         """Solve and advance by turns, until the log odds stop moving."""
-        last, step = np.inf, 1.0
+        step = 1.0
         for left in reversed(range(steps)):
             if self.prior is not None:
                 self._take(self.prior.variances)
             self.total = added(self.sums(), self.rest.get("sums"))
-            self.solution, before = self.solved(self.total), self.odds
+            self.solution, before, last = self.solved(self.total), self.odds, self.move
             mean = self.regressions.odds(self.solution.mean)
             self.odds = mean, self.regressions.variances(self.solution)
-            moves = (mean - before[0]) ** 2 / self.odds[1] if before else mean * 0 + np.inf
-            # A rare state is few of the sites, so the greatest move counts too.
-            move = max(moves.sum() / max(len(moves), 1), moves.max(initial=0) / GREATEST**2)
-            self.converged = bool(move <= tolerance**2) and (not self.prior or self.prior.settled)
+            if before is not None and len(mean):
+                # A rare state is few of the sites, so the greatest move counts too.
+                moves = (mean - before[0]) ** 2 / self.odds[1]
+                self.move = float(max(moves.mean(), moves.max() / GREATEST**2, 1e-20)) ** 0.5
+            settled = self.prior is None or self.prior.settled
+            coming = self.move * min(max(FASTEST, self.move / last), 1)
+            self.converged = (coming <= tolerance and settled) or not len(mean)
             if self.converged or not left:
                 break
-            # Moves that grow show that the sites overshoot together, so they are then damped.
-            step, last = (max(0.7 * step, 0.3) if move > last else step), move
+            if self.move > last and left < steps - 1:  # The sites overshoot together.
+                step = max(0.7 * step, 0.3)
             self.advance(step)
 
     def whole_dispersion(self, dispersion: float) -> float:

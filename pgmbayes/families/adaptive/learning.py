@@ -80,7 +80,7 @@ whole fit gains less than the second part of its log score, on more rows than th
 CLEAR_LEAD = 0.5
 """If a trend's main effects lead by this log score in each row, the form without it is given up."""
 
-ROUGH, STAGE = 0.7, 2
+ROUGH, STAGE = 0.5, 2
 """The tolerance of a fit to which terms are still to be added, and its steps after some were."""
 
 MOST_ROWS = 20_000

@@ -13,7 +13,7 @@ The coefficients form one vector: the shared ones, each split's own, and any ran
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ is off by up to a fifth, at random. It only moves the sites: draws have the exac
 
 def slices(lengths: Iterable[int]) -> list[slice]:
     """Return consecutive slices of some lengths."""
-    return [slice(*ends) for ends in pairwise(np.cumsum([0, *lengths]).tolist())]
+    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
 
 
 @dataclass(eq=False)
@@ -191,7 +191,7 @@ class Regressions:
     @cached_property
     def parts(self) -> list[slice]:
         """Each split's sites."""
-        return slices(np.diff(self.ends).ravel())
+        return slices(stop - start for start, stop in self.ends.tolist())
 
     @cached_property
     def places(self) -> list[slice]:
