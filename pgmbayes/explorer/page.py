@@ -33,8 +33,8 @@ from pgmbayes.inference.misfit import (
 )
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
-from pgmbayes.report.blocks import html
-from pgmbayes.report.tables import both_verdicts, computation, suitability
+from pgmbayes.report.blocks import view
+from pgmbayes.report.tables import both_verdicts, verdict
 from pgmbayes.report.words import counted, for_reader
 
 SIMULATED_ROWS = 4000
@@ -169,10 +169,10 @@ def _verdicts(posterior: Posterior, shown: Shown, check: Any, fit: Any) -> Json:
     """Return whether each check passed, or None if it was not made, and its details as HTML."""
     check, fit = both_verdicts(posterior, check, fit)
     check, fit = shown.check(check), shown.fit(fit)
-    parts = {"Computation": (check, computation(check)), "Fit to the data": (fit, suitability(fit))}
+    parts = {"Computation": check, "Fit to the data": fit}
     return {
-        name: (getattr(report, "passed", None), html("view.html", blocks=blocks))
-        for name, (report, blocks) in parts.items()
+        name: (getattr(report, "passed", None), view(verdict(report)))
+        for name, report in parts.items()
     }
 
 

@@ -23,7 +23,7 @@ from pgmbayes.inference.evidence import code_evidence
 from pgmbayes.inference.follow_up import followed_to
 from pgmbayes.inference.summaries import equal_tailed
 from pgmbayes.inference.survival import round_times
-from pgmbayes.report.words import apart, number, percent, percentage, plain_name
+from pgmbayes.report.words import apart, interval, number, percent, percentage, plain_name
 
 MOST_FINDINGS, MOST_STATES = 6, 10
 SIMULATED_CELLS, FEWEST_SIMULATED, MOST_SIMULATED = 200_000, 4_000, 20_000
@@ -209,14 +209,8 @@ def overall(posterior: Any, prob: float = 0.94) -> str:
     horizon, state = associations(posterior).horizons.get(target), found[0].state
     asked = state if horizon is None else Range(high=horizon)
     own = _estimate(replace(posterior._ensemble, rows=None), target, asked, {}, prob)
-    figures = own.mean, own.lower, own.upper
-    mean, low, high = apart(*figures) if state is None else map(percentage, figures)
-    start = (
-        f"the mean of {target} is {mean}"
-        if state is None
-        else f"{target} is {state} in {mean} of cases"
-    )
-    return f"Overall, {start} ({percent(prob)} interval {low} to {high})."
+    figure = interval(own.mean, own.lower, own.upper, prob, shares=state is not None)
+    return f"Overall, {found[0].quantity} is {figure}."
 
 
 def group_name(event: Any) -> str:
@@ -224,21 +218,21 @@ def group_name(event: Any) -> str:
     if not isinstance(event, Range):
         return str(event)
     if np.isinf(event.low):
-        return f"at most {event.high:,.10g}"
+        return f"at most {event.high:,.10g}".replace("-", "−")
     upper = "" if np.isinf(event.high) else f" and at most {event.high:,.10g}"
-    return f"above {event.low:,.10g}{upper}"
+    return f"above {event.low:,.10g}{upper}".replace("-", "−")
 
 
 def _pairs(posterior: Any, target: Label | None) -> list[tuple[Label, Label]]:
     """Return each variable that a finding may be about, with its outcome.
 
-    A duration is only an outcome. Clusters, and the nodes that only serve a window, are neither.
+    A duration is only an outcome. Clusters, and the mark of a first window, are neither.
     """
     schema, timeline = posterior.schema, posterior.schema.timeline
     pairs = list(posterior.dag.edges) if target is None else [(name, target) for name in schema]
     barred = {target, *schema.durations, *(v.name for v in schema.discrete if v.new_state)}
     if timeline is not None:
-        barred |= {FIRST, *timeline.summaries}
+        barred.add(FIRST)
         pairs = [(a, b) for a, b in pairs if timeline.changing([b]) or b == target]
     return [(variable, outcome) for variable, outcome in pairs if variable not in barred]
 

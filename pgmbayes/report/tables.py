@@ -1,20 +1,20 @@
 """The tables and the verdicts that notebook views, the report and the explorer share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, product
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from pgmbayes.checks.fit import check_fit
 from pgmbayes.checks.fit_report import FitReport
 from pgmbayes.checks.verdict import CheckReport
 from pgmbayes.checks.verdict import check as run_check
 from pgmbayes.data.parent_set import ParentSet
-from pgmbayes.data.schema import Array, Discrete, Label, Variable
+from pgmbayes.data.schema import Array, Discrete, Label
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.families.abilities import HasEquation, HasTable
 from pgmbayes.families.aligning import term_names
@@ -22,117 +22,56 @@ from pgmbayes.model.description import type_of
 from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.draws import described_draws
 from pgmbayes.posterior.posterior import Posterior
-from pgmbayes.report.blocks import Block, Cell, Fold, Paragraph, Table
-from pgmbayes.report.words import apart, counted, for_reader, number, percent, share
+from pgmbayes.report.blocks import cell, fold, paragraph, table, tag
+from pgmbayes.report.words import apart, first_of, for_reader, percent, share
 
-MOST_STATES, MOST_PARENTS = 8, 4
+MOST_STATES, MOST_PARENTS, MOST_COLUMNS = 8, 4, 20
 
-PROB = 0.94
-MOST_COLUMNS = 20
+CHECKED_DRAWS = 1000
+"""A page checks no more draws of a closed form than this, as one generator makes them all."""
 
-COMPARED = {
-    "rows": "The rows, gone through one by one, give what the model counted.",
-    "counting": "No row was counted twice.",
-    "convergence": "The fitting came to rest.",
-    "closed form": "The random draws behind the intervals agree with exact formulas.",
-    "approximation": "The sampler agrees with a second way of fitting.",
-    "junction tree": "Two exact ways to answer a question agree.",
-    "simulation": "The answers agree with a count of simulated cases.",
-    "subgroups": "Shares and means in subgroups are like those of the rows.",
-    "shape": "Each variable is spread as it is in the rows.",
-    "prediction": "Rows that were held back are predicted as well as the model expects.",
+QUESTIONS = {
+    "rows": "Do the rows, taken one by one, give what the model counted?",
+    "counting": "Was each row counted once?",
+    "convergence": "Did the fitting come to rest?",
+    "closed form": "Do the random draws behind the intervals agree with exact formulas?",
+    "approximation": "Does the sampler agree with a second way of fitting?",
+    "junction tree": "Do two exact ways to answer a question agree?",
+    "simulation": "Do the answers agree with a count of simulated cases?",
+    "subgroups": "Are its shares and means in subgroups like those of the rows?",
+    "shape": "Is each variable spread as it is in the rows?",
+    "prediction": "Does it predict rows that it has not seen as well as it claims?",
 }
-"""What each check asks for."""
+"""What each check asks, in a lay reader's words."""
 
 
-def frame_table(frame: pd.DataFrame, most: int, names: int = 0, note: str = "") -> Table:
-    """A frame's first rows, without its index. The first ``names`` columns hold labels."""
-    rows = [
-        [Cell(value, style="name") if n < names else _cell(value) for n, value in enumerate(row)]
-        for row in frame.head(most).itertuples(index=False)
-    ]
-    return Table(list(frame.columns), rows, f"{note} {first_of(most, len(frame), 'row')}".strip())
+def frame_table(frame: pd.DataFrame, most: int, names: int = 0, note: str = "") -> Markup:
+    """Return a frame's first rows, without its index. The first ``names`` columns hold labels."""
+    rows = ([*map(str, row[:names]), *row[names:]] for row in frame.head(most).itertuples(False))
+    return table(list(frame.columns), rows, note, first_of(most, len(frame), "row"))
 
 
-def hidden_classes(classes: HiddenClasses | None) -> list[Block]:
-    """How the number of hidden states was chosen, and which modes there are."""
-    blocks: list[Block] = []
-    for sentence, table in classes.findings if classes else ():
-        blocks.append(Paragraph(sentence))
-        if len(table) > 1:
-            shown = table.round(2).astype(str).reset_index(allow_duplicates=True)
-            blocks.append(frame_table(shown.rename(columns=lambda c: str(c).replace("_", " ")), 20))
-    return blocks
-
-
-def first_of(shown: int, total: int, noun: str) -> str:
-    """Return a sentence that says how many are shown, or nothing if all are."""
-    return f"These are the first {shown:,} of {counted(total, noun)}." if shown < total else ""
+def hidden_classes(classes: HiddenClasses | None) -> Iterator[Markup]:
+    """Say how the number of hidden states was chosen, and which modes there are."""
+    for sentence, found in classes.findings if classes else ():
+        yield paragraph(sentence)
+        if len(found) > 1:
+            shown = found.round(2).astype(str).reset_index(allow_duplicates=True)
+            yield frame_table(shown.rename(columns=lambda c: str(c).replace("_", " ")), 20)
 
 
 def variables_table(
-    parent_sets: Mapping[Label, ParentSet],
-    most: int,
-    used: Mapping[Label, float] | None = None,
-    note: str = "",
-) -> Table:
-    """Each variable's type, states and parents, and perhaps the rows that its CPD ``used``."""
+    parent_sets: Mapping[Label, ParentSet], most: int, used: Callable[[Label], float] | None = None
+) -> Markup:
+    """List each variable's type, states and parents, and perhaps the rows that its CPD ``used``."""
     rows = []
-    for name, parent_set in islice(parent_sets.items(), most):
-        parents = _first([parent.name for parent in parent_set.parents], MOST_PARENTS)
-        row = [
-            Cell(text, style="name")
-            for text in (name, type_of(parent_set.node), _states(parent_set.node), parents)
-        ]
-        rows.append(row + ([Cell(f"{used[name]:,.0f}")] if used else []))
-    columns = ["variable", "type", "states", "parents", *(["rows"] if used else [])]
-    return Table(columns, rows, f"{note} {first_of(most, len(parent_sets), 'variable')}".strip())
-
-
-def cpd_table(
-    parent_set: ParentSet, cells: list[list[Cell]], note: str = "", more: tuple[str, ...] = ()
-) -> Table:
-    """A CPD's first rows, each after its parents' states. ``more`` names further columns."""
-    node = parent_set.node
-    own = node.states if isinstance(node, Discrete) else term_names(parent_set)
-    shown, given = len(cells[0]) - len(more), product(*(p.states for p in parent_set.discrete))
-    rows = [
-        [*(Cell(state, style="name") for state in states), *row]
-        for states, row in zip(given, cells, strict=False)
-    ]
-    total = int(np.prod(parent_set.configurations))
-    notes = [note, first_of(len(rows), total, "row"), first_of(shown, len(own), "column")]
-    columns = [*(parent.name for parent in parent_set.discrete), *own[:shown], *more]
-    return Table(columns, rows, " ".join(filter(None, notes)))
-
-
-def comparisons_table(table: pd.DataFrame, most: int) -> Table:
-    """The worst of a check's comparisons."""
-    columns = ["quantity", "check", "test", "sampled", "exact", "score", "limit", "passed"]
-    note = "The worst come first."
-    if (table["check"] == "convergence").all():
-        del columns[3:5]
-    elif table["test"].head(most).isin(["location", "spread"]).any():
-        note += " A location is shown as the median, and a spread as the interquartile range."
-    return frame_table(table[columns].head(most).dropna(axis=1, how="all"), most, 3, note)
-
-
-def misfits_table(report: FitReport, most: int) -> Table:
-    """The worst of the comparisons between a model and its rows."""
-    table = report.table.drop(columns=["check", "limit"]).query("quantity != 'withheld'")
-    return frame_table(table.head(most), most, 3, "The worst come first.")
-
-
-def _cell(value: object) -> Cell:
-    if isinstance(value, bool | np.bool_):
-        return Cell("yes", style="words") if value else Cell("no", style="failed")
-    if isinstance(value, Integral):
-        return Cell(f"{int(value):,}")
-    return Cell(number(float(value))) if isinstance(value, Real) else Cell(value, style="words")
-
-
-def _states(variable: Variable) -> str:
-    return _first(variable.states if isinstance(variable, Discrete) else (), MOST_STATES)
+    for name, own in islice(parent_sets.items(), most):
+        states = _first(getattr(own.node, "states", ()), MOST_STATES)
+        parents = _first([parent.name for parent in own.parents], MOST_PARENTS)
+        count = [round(used(name))] if used else []
+        rows.append([str(name), type_of(own.node), states, parents, *count])
+    columns = ["variable", "type", "states", "parents", "rows"]
+    return table(columns, rows, first_of(most, len(parent_sets), "variable"))
 
 
 def _first(names: Sequence[Label], most: int) -> str:
@@ -140,7 +79,21 @@ def _first(names: Sequence[Label], most: int) -> str:
     return ", ".join(map(str, names[:most])) + more
 
 
-def how_to_read(prob: float = PROB) -> str:
+def cpd_table(
+    parent_set: ParentSet, cells: list[list[Any]], note: str = "", more: tuple[str, ...] = ()
+) -> Markup:
+    """Return a CPD's first rows after their parents' states. ``more`` names further columns."""
+    node = parent_set.node
+    own = node.states if isinstance(node, Discrete) else term_names(parent_set)
+    shown, given = len(cells[0]) - len(more), product(*(p.states for p in parent_set.discrete))
+    rows = [[*map(str, states), *row] for states, row in zip(given, cells, strict=False)]
+    columns = [*(parent.name for parent in parent_set.discrete), *own[:shown], *more]
+    total = math.prod(parent_set.configurations)
+    notes = first_of(len(rows), total, "row"), first_of(shown, len(own), "column")
+    return table(columns, rows, note, *notes)
+
+
+def how_to_read(prob: float = 0.94) -> str:
     return f"Each cell has the posterior mean over its {percent(prob)} credible interval."
 
 
@@ -148,40 +101,39 @@ def estimates(
     posterior: Posterior,
     node: Label,
     most: int,
-    unfolded: bool = False,
-    prob: float = PROB,
+    is_open: bool = False,
+    prob: float = 0.94,
     withheld: Array | None = None,
-) -> Fold:
+) -> Markup:
     """Return about ``most`` of a node's parameters, and then any hyperparameters.
 
     ``withheld`` marks the configurations of the parents whose figures are not shown.
     """
-    record, found = posterior.record, posterior._described(node, prob)[:, [0, 2, 3]]
+    record, found = posterior.record, posterior._described(node, prob)
     if isinstance(record.families[node], HasTable | HasEquation):
-        parts: list[Block] = [_by_configuration(posterior, node, found, most, withheld)]
+        parts = [_by_configuration(posterior, node, found, most, withheld)]
     else:
         parts = [_listed("parameter", record.labels(node), found, most)]
     if record.fixed(node).all():
-        parts.append(Paragraph("The prior fixes this table.", "note"))
+        parts.append(paragraph("The prior fixes this table.", "note"))
     elif node in posterior._coupling[0]:
-        parts.append(Paragraph("Rows with empty cells also took part, uncounted here.", "note"))
+        parts.append(paragraph("Rows with empty cells also took part, uncounted here.", "note"))
     hyper = record.parameters(node, hyper=True)
     if hyper and hyper[0].key in posterior._draws_of(node):
         block = posterior._labelled(node, hyper=True)
-        found = described_draws(block.draws[-MOST_COLUMNS:], prob)[:, [0, 2, 3]]
+        found = described_draws(block.draws[-MOST_COLUMNS:], prob)
         parts.append(_listed("hyperparameter", block.labels[-MOST_COLUMNS:], found, MOST_COLUMNS))
-    return Fold(f"P({record.parent_sets[node]})", parts, unfolded)
+    return fold(f"P({record.parent_sets[node]})", *parts, is_open=is_open)
 
 
-def _listed(noun: str, labels: list[str], found: Array, most: int) -> Table:
-    named = zip(labels[:most], found, strict=False)
-    rows = [[Cell(label, style="name"), _estimate_cell(one, False)] for label, one in named]
-    return Table([noun, "estimate"], rows, first_of(most, len(labels), noun))
+def _listed(noun: str, labels: list[str], found: Array, most: int) -> Markup:
+    rows = zip(labels[:most], map(_estimate_cell, found), strict=False)
+    return table([noun, "estimate"], rows, first_of(most, len(labels), noun))
 
 
 def _by_configuration(
     posterior: Posterior, node: Label, found: Array, most: int, withheld: Array | None
-) -> Table:
+) -> Markup:
     parent_set = posterior.record.parent_sets[node]
     discrete, groups = isinstance(parent_set.node, Discrete), math.prod(parent_set.configurations)
     places = np.arange(math.prod(parent_set.shape)).reshape(groups, -1)
@@ -190,23 +142,23 @@ def _by_configuration(
     places = places[:, :MOST_COLUMNS]
     places = places[: max(1, most // places.shape[1])]
     counts = np.ravel(posterior.record.effective[node].count)
-    cells = [
-        [*(_estimate_cell(one, discrete) for one in row), Cell(f"{count:,.0f}")]
+    cells: list[list[Any]] = [
+        [*(_estimate_cell(one, discrete) for one in row), round(count)]
         for row, count in zip(found[places], counts, strict=False)
     ]
     if withheld is not None and withheld.any():
         # An empty configuration beside a withheld one would show where the few rows are.
         for place in np.flatnonzero(counts[: len(cells)] == 0):
-            cells[place] = [Cell("–")] * places.shape[1] + [Cell("withheld")]
+            cells[place] = [cell("–")] * places.shape[1] + [cell("withheld")]
     return cpd_table(parent_set, cells, more=("rows",))
 
 
-def _estimate_cell(estimate: Array, probability: bool) -> Cell:
-    mean, lower, upper = estimate
+def _estimate_cell(estimate: Array, probability: bool = False) -> Markup:
+    mean, _, lower, upper = estimate
     if probability:
-        return Cell(share(mean), f"{lower:.3f}–{upper:.3f}", shade=mean)
+        return cell(share(mean), tag("small", f"{lower:.3f}–{upper:.3f}"), shade=mean)
     texts = apart(mean, lower, upper)
-    return Cell(texts[0], f"{texts[1]} to {texts[2]}")
+    return cell(texts[0], tag("small", f"{texts[1]} to {texts[2]}"))
 
 
 def both_verdicts(posterior: Any, check: Any, fit: Any) -> tuple[CheckReport, FitReport | str]:
@@ -221,59 +173,52 @@ def both_verdicts(posterior: Any, check: Any, fit: Any) -> tuple[CheckReport, Fi
         fit = check_fit(posterior) if fit is None else fit
     except PgmBayesError as error:
         fit = f"Fit not checked. {for_reader(*error.args)}"
-    return run_check(posterior) if check is None else check, fit
+    if check is None:
+        check = run_check(posterior._with_size(min(posterior.size, CHECKED_DRAWS)))
+    return check, fit
 
 
 def _could_be_of(posterior: Any, check: Any) -> bool:
-    """Whether this is a check of such nodes, and of chains only if the posterior has some."""
+    """Say whether this is a check of such nodes, and of chains only if the posterior has some."""
     if not isinstance(check, CheckReport):
         return False
-    table = check.table
     chains = posterior._has_chains or posterior.approximations
-    named = set(table["node"].dropna()) <= set(posterior.schema)
-    return named and (bool(chains) or "R-hat" not in set(table["test"]))
+    named = set(check.table["node"].dropna()) <= set(posterior.schema)
+    return named and (bool(chains) or "R-hat" not in set(check.table["test"]))
 
 
-def computation(report: CheckReport) -> list[Block]:
-    """Return the outcome, and what each check that was run asks for, in a lay reader's words."""
-    blocks, chains = _in_words(report), "R-hat" in set(report.table["test"])
-    if not report.passed:
-        more = (
-            "The sampler may need a longer run. "
-            if chains and report.verdicts["convergence"] == "failed"
-            else ""
-        )
-        blocks.append(Paragraph(f"{more}Do not rely on these figures until the model is refitted."))
-    return [
-        *blocks,
-        Paragraph("This tests the arithmetic, and not the table or the model.", "note"),
-    ]
-
-
-def suitability(report: FitReport | str) -> list[Block]:
-    """Return the outcome, what was compared and the worst misfits, in a lay reader's words."""
+def verdict(report: CheckReport | FitReport | str) -> Iterator[Markup]:
+    """Yield a check's outcome, its questions that were asked and what follows, for a lay reader."""
     if isinstance(report, str):
-        return [Paragraph(report, "unknown")]
-    return [*_in_words(report), *map(Paragraph, report.findings)]
+        yield paragraph(report, "unknown")
+        return
+    yield paragraph(report.verdict, "passed" if report.passed else "failed")
+    run = {name: own for name, own in report.verdicts.items() if own != "not run"}
+    yield table([], [[QUESTIONS[name], own == "passed"] for name, own in run.items()])
+    if isinstance(report, FitReport):
+        yield from map(paragraph, report.findings)
+    elif report.passed:
+        yield paragraph("This tests the arithmetic, and not the table or the model.", "note")
+    else:
+        yield paragraph("Do not rely on these figures until the model has been fitted again.")
 
 
-def _in_words(report: Any) -> list[Block]:
-    rows = [
-        [Cell(outcome, style=outcome), Cell(COMPARED.get(name, name), style="words")]
-        for name, outcome in report.verdicts.items()
-        if outcome != "not run"
-    ]
-    return [Paragraph(report.verdict, "passed" if report.passed else "failed"), Table([], rows)]
-
-
-def outcomes(report: Any, worded: Callable[[str], str] = str) -> list[Block]:
+def outcomes(report: CheckReport | FitReport, worded: Callable[[str], str] = str) -> Markup:
     """Return the figures of each check that was run, and what could not be run."""
-    rows = [
-        [Cell(name, style="name"), Cell(own, style=own), Cell(report.outlines[name], style="words")]
-        for name, own in report.verdicts.items()
-        if own != "not run"
-    ]
-    return [
-        Table([], rows),
-        *(Paragraph(text, "note") for text in map(worded, report.skipped) if text),
-    ]
+    run = {name: own for name, own in report.verdicts.items() if own != "not run"}
+    rows = [[name, cell(own, style=own), report.outlines[name]] for name, own in run.items()]
+    return table([], rows, *map(worded, report.skipped))
+
+
+def worst_comparisons(report: CheckReport | FitReport, most: int) -> Markup:
+    """List a check's worst comparisons, each with the variable that it is about."""
+    found, note = report.table.query("quantity != 'withheld'").head(most), "The worst come first."
+    if isinstance(report, FitReport):
+        pairs = zip(found["quantity"], map(str, found["column"]), strict=True)
+        named = [text if name in text else f"{name}: {text}" for text, name in pairs]
+        found = found.assign(quantity=named).drop(columns=["check", "column", "limit"])
+        return frame_table(found, most, 2, note)
+    if found["test"].isin(["location", "spread"]).any():
+        note += " A location is shown as the median, and a spread as the interquartile range."
+    found = found.drop(columns=["check", "node"]).dropna(axis=1, how="all")
+    return frame_table(found, most, 2, note)

@@ -56,6 +56,13 @@ def percentage(probability: float) -> str:
     return f"{probability:.{0 if 0.1 <= probability <= 0.9 else 1}%}"
 
 
+def interval(mean: float, low: float, high: float, prob: float, shares: bool = False) -> str:
+    """Write an estimate with its interval. ``shares`` are written as percentages."""
+    texts = list(map(percentage, (mean, low, high))) if shares else apart(mean, low, high)
+    end = "or more" if math.isinf(high) else f"to {texts[2]}"
+    return f"{texts[0]} ({percent(prob)} interval {texts[1]} {end})"
+
+
 def plain_name(schema: Schema, label: Label) -> str:
     """Name a node for a reader. A dynamic network's lags are named by their columns."""
     timeline = schema.timeline
@@ -63,7 +70,10 @@ def plain_name(schema: Schema, label: Label) -> str:
         name, steps = timeline.earlier[label]
         return f"the previous {name}" if steps == 1 else f"{name} {steps} steps earlier"
     if timeline is not None and label in timeline.summaries:
-        return f"the whole past of {timeline.summaries[label].name}"
+        own, states = timeline.summaries[label], getattr(schema[label], "states", None)
+        if own.state is not None:
+            return f"the past share of {own.name} being {schema[own.name].states[own.state]}"  # type: ignore[union-attr]
+        return f"the {'history' if states else 'past average'} of {own.name}"
     return "start of sequence" if timeline is not None and label == FIRST else str(label)
 
 
@@ -80,18 +90,18 @@ def for_reader(*texts: object) -> str:
     return " ".join(filter(None, kept))
 
 
-def series(names: Sequence[object], joint: str = "and") -> str:
+def series(names: Sequence[object]) -> str:
     """Write ``a, b and c``."""
-    return f" {joint} ".join(filter(None, [", ".join(map(str, names[:-1])), str(names[-1])]))
+    return " and ".join(filter(None, [", ".join(map(str, names[:-1])), str(names[-1])]))
 
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
-def opening(result: object) -> list[str]:
-    """The first two lines of a result's text, so that its HTML says the same."""
-    return repr(result).split("\n")[:2]
+def first_of(shown: int, total: int, noun: str) -> str:
+    """Return a sentence that says how many are shown, or nothing if all are."""
+    return f"These are the first {shown:,} of {counted(total, noun)}." if shown < total else ""
 
 
 def state_name(state: object) -> str:

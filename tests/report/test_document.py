@@ -54,8 +54,9 @@ def test_an_analysis_describes_only_what_was_run_and_has_no_code(analysis, tmp_p
     page = written(analysis, tmp_path)
     assert not re.search("sampler|closed form|exact formulas|R-hat|not run", page.text)
     assert not CODE.search(story(page))
-    headings = [row for row in page.rows if "observed" in row]
-    assert [row[0] for row in headings] == ["column"]
+    compared = [row[0] for row in page.rows if row[-1] == "yes" and not row[0].endswith("?")]
+    assert len(compared) > 10
+    assert all(re.search("species|sex|body_mass_g", quantity) for quantity in compared)
 
 
 def test_the_advice_after_a_misfit_has_no_code(penguins, tmp_path):
@@ -74,6 +75,7 @@ def test_a_panel_has_forecasts_and_no_labels_of_lags(tmp_path):
     )
     page = written(pb.learn(rows, time="t", clusters="who").posterior(draws=200), tmp_path)
     assert "where the previous y is above" in page.text
+    assert "What goes with who" not in page.text
     assert "Forecasts of y" in page.text
     assert "1 variable, from 240 rows" in page.text
     assert not CODE.search(story(page))
@@ -87,7 +89,9 @@ def test_groups_show_how_much_they_differ_and_no_single_one(tmp_path):
     posterior = pb.fit(rows, {"score": [], "coin": []}, clusters="school").posterior(draws=200)
     page = written(posterior, tmp_path)
     assert "60 groups of school" in page.text
-    strengths = re.search(r"What goes with school.*scorecoin(0\.\d\d)(0\.\d\d)", page.text).groups()
+    strengths = re.search(
+        r"What goes with school.*scorecoin\s*(0\.\d\d)(0\.\d\d)", page.text, re.S
+    ).groups()
     within = rows.groupby("school")["score"].var().mean()
     assert float(strengths[0]) == pytest.approx((1 - within / score.var()) ** 0.5, abs=0.03)
     assert float(strengths[1]) < 0.35

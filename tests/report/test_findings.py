@@ -43,7 +43,7 @@ def test_without_a_target_the_findings_follow_the_arcs(study):
 def test_a_model_that_does_not_suit_its_rows_says_so_before_its_findings(penguins, tmp_path):
     model = pb.learn(penguins, "species", method="naive", misfit=False)
     page = written(model.conjugate(), tmp_path)
-    assert page.text.index("does not suit the data, so") < page.text.index("goes most with species")
+    assert page.text.index("does not suit the data, so") < page.text.index("species goes most with")
     assert "Check passed" in page.text
     assert "Fit check FAILED" in page.text
 

@@ -1,6 +1,7 @@
-"""Pictures of answers: a distribution, a CPD, findings, weights of evidence and decisions."""
+"""Pictures of answers: distributions, survival, CPDs, findings, weights of evidence, decisions."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,40 +15,20 @@ from pgmbayes.errors import PgmBayesError
 from pgmbayes.families.cpd import CPD
 from pgmbayes.inference.answer import Answer
 from pgmbayes.inference.follow_up import end_of
-from pgmbayes.posterior.posterior import Posterior
+from pgmbayes.inference.summaries import equal_tailed
+from pgmbayes.inference.survival import Survival, round_times
+from pgmbayes.report import words
 from pgmbayes.report.findings import findings, subject
 from pgmbayes.report.pictures import chart
-from pgmbayes.report.pictures.chart import (
-    BLUE,
-    GREY,
-    HEIGHTS,
-    INK,
-    MIST,
-    SAND,
-    SKY,
-    Axis,
-    Band,
-    Dots,
-    Line,
-    Mark,
-    Panel,
-    Rule,
-)
-from pgmbayes.report.words import (
-    apart,
-    configurations,
-    likeliest,
-    number,
-    percent,
-    percentage,
-    share,
-    state_name,
-)
+from pgmbayes.report.pictures.chart import GREY, INK, SKY, Axis, Band, Dots, Line, Mark, Panel, Rule
+from pgmbayes.report.words import apart, number, percent, share
 
 if TYPE_CHECKING:
     from pgmbayes.decisions.strategy import Strategy
 
 MOST_STATES, MOST_ROWS, MOST_ATTRIBUTES, MOST_BARS = 24, 60, 20, 30
+
+MOST_CURVES, TICKS = 2 * len(chart.SERIES), 6
 
 BINS, TIMES = 24, 60
 """The most bins of a number's histogram, and the times at which a duration's curve is taken."""
@@ -58,7 +39,7 @@ def answer(result: Answer) -> Panel:
     if result.continuous:
         return _curve(result)
     whole = result.table
-    table = likeliest(whole.reset_index(drop=True), MOST_STATES)
+    table = words.likeliest(whole.reset_index(drop=True), MOST_STATES)
     texts, notes = [share(value) for value in table["probability"]], []
     marks: list[Mark] = [chart.bars(table["probability"])]
     if result.uncertain:
@@ -72,7 +53,7 @@ def answer(result: Answer) -> Panel:
         notes.append(f"These are the {len(table)} most probable of {len(whole):,} states.")
     right = 1.0 if (largest := table.max(axis=None)) > 0.3 else 1.3 * largest
     x = Axis("probability", (-0.012 * right, 1.012 * right))
-    rows = [state_name(result.states[n]) for n in table.index]
+    rows = [words.state_name(result.states[n]) for n in table.index]
     height = 30 * len(rows) if result.uncertain and len(rows) <= 8 else 0
     return Panel(result.title, " ".join(notes), marks, x, rows=rows, values=texts, height=height)
 
@@ -89,7 +70,7 @@ def _ridges(draws: Array) -> Iterator[Band]:
 
 def _curve(result: Answer) -> Panel:
     values, heights, inside = curve_of(result)
-    marks: list[Mark] = [Band(values, [0 * heights, heights], MIST), Line(values, heights)]
+    marks: list[Mark] = [Band(values, [0 * heights, heights], chart.MIST), Line(values, heights)]
     x = Axis(result.variables[0].name, (values[0], values[-1]))
     if result.censored:
         note = "The chance of lasting beyond each time. survival() gives its band."
@@ -103,7 +84,7 @@ def _curve(result: Answer) -> Panel:
         note += " The dark line is the mean's credible interval, {} to {}.".format(
             *apart(low, high)
         )
-    return Panel(result.title, note, marks, x, HEIGHTS, height=130)
+    return Panel(result.title, note, marks, x, chart.HEIGHTS, height=130)
 
 
 def curve_of(result: Answer) -> tuple[Array, Array, Array]:
@@ -134,6 +115,60 @@ def curve_of(result: Answer) -> tuple[Array, Array, Array]:
     return edges.repeat(2)[1:-1], np.diff(result.cdf(edges)).repeat(2), inside.repeat(2)
 
 
+def survival(result: Survival, *, observed: bool = True) -> Panel:
+    """Draw the chance of lasting beyond each time."""
+    return survival_curves(result, observed, risk=False)
+
+
+def risk(result: Survival, *, observed: bool = True) -> Panel:
+    """Draw the chance of the event by each time."""
+    return survival_curves(result, observed, risk=True)
+
+
+def survival_curves(result: Survival, observed: bool, risk: bool) -> Panel:
+    """Draw the curves with their bands. The second round of colours is dashed."""
+    times, marks, table = result.times, list[Mark](), list[tuple[str, list[str]]]()
+    ticks = round_times(times[-1], TICKS)
+
+    def shown(chances: Any) -> Any:
+        return 1 - np.asarray(chances) if risk else chances
+
+    for place, (label, (mean, draws)) in enumerate(islice(result.curves.items(), MOST_CURVES)):
+        color, ends = chart.SERIES[place % len(chart.SERIES)], equal_tailed(draws, result.prob, 0)
+        look: Any = {
+            "weight": 1.7,
+            "dashed": place >= len(chart.SERIES),
+            "label": _subgroup(result, label),
+        }
+        marks.append(Band(times, shown(ends), color, alpha=0.16, steps=result.steps))
+        marks.append(Line(times, shown(mean), color, steps=result.steps, **look))
+        if observed and (curve := result.observed.get(label)) is not None:
+            at = np.append(0, curve.times).clip(max=times[-1])
+            marks.append(Line(at, shown(curve.at(at)), color, weight=0.6, steps=True))
+            counts = np.append(curve.at_risk, 0)[np.searchsorted(curve.times, ticks)]
+            table.append((color, [f"{n:,.0f}" for n in counts]))
+    notes = [f"Bands are {percent(result.prob)} credible intervals."] if result.uncertain else []
+    if table:
+        table.insert(0, (INK, ["At risk"]))
+        notes.append("Thin steps are the rows' own Kaplan-Meier estimates.")
+    if len(result.curves) > MOST_CURVES:
+        notes.append(f"These are the first {MOST_CURVES} of {len(result.curves):,} subgroups.")
+    x = Axis(result.variable, (0, times[-1]), ticks={time: f"{time:,.10g}" for time in ticks})
+    y = Axis("chance of lasting longer", (0, 1.02), percent=True)
+    y = Axis("risk by that time", (0, None), percent=True) if risk else y
+    title = result.title.replace(" > t", " ≤ t", 1) if risk else result.title
+    return Panel(title, " ".join(notes), marks, x, y, table=table)
+
+
+def _subgroup(result: Survival, label: Any) -> str:
+    """Name a subgroup. The label of a range holds its column's name already."""
+    pairs = zip(result.by, label if len(result.by) > 1 else (label,), strict=False)
+    return ", ".join(
+        str(own) if f"{name} " in f"{own} " and own != name else f"{name} = {own}"
+        for name, own in pairs
+    )
+
+
 def cpd(result: CPD) -> Panel:
     """Draw a table as shaded cells, or each group's intercept with the spread about it."""
     whole, parent_set, title = result.table, result.parent_set, f"P({result.parent_set})"
@@ -142,7 +177,7 @@ def cpd(result: CPD) -> Panel:
         marks = chart.intervals(values, values.clip(upper=0), values.clip(lower=0))
         return Panel(title, "Each parameter, in its own units.", marks, rows=list(values.index))
     table, unseen = whole.iloc[:MOST_ROWS, :MOST_ROWS], set(result.unseen)
-    rows = zip(configurations(parent_set, MOST_ROWS), table.index, strict=True)
+    rows = zip(words.configurations(parent_set, MOST_ROWS), table.index, strict=True)
     names = [f"{name} (unseen)" if label in unseen else name for name, label in rows]
     note = "No row of the data had an unseen configuration: it holds a fallback. " if unseen else ""
     if table.shape != whole.shape:
@@ -182,7 +217,7 @@ def strongest(posterior: Any, *, prob: float = 0.94) -> Panel:
         Rule((), (row - 0.5, row + 1.5), chart.FAINT, alpha=0.6) for row in range(0, len(rows), 4)
     ]
     marks += chart.intervals(means, lows, highs)
-    texts = apart(*means) if first.state is None else list(map(percentage, means))
+    texts = apart(*means) if first.state is None else list(map(words.percentage, means))
     if not same:
         states = [
             one.state if about is not None else f"{one.outcome} is {one.state}" for one in found
@@ -196,7 +231,7 @@ def strongest(posterior: Any, *, prob: float = 0.94) -> Panel:
 
 
 def weight_of_evidence(
-    posterior: Posterior, *, row: Any, state: Any = None, against: Any = None, prob: float = 0.94
+    posterior: Any, *, row: Any, state: Any = None, against: Any = None, prob: float = 0.94
 ) -> Panel:
     """Draw the prior odds, the attributes with the most weight, and then the rest together."""
     whole = posterior.weight_of_evidence(row, state, against, prob=prob)
@@ -209,7 +244,7 @@ def weight_of_evidence(
         names, weights = [*names, f"({len(rest):,} others)"], np.append(weights, rest.sum())
     marks = [
         chart.bars(np.where(weights >= 0, weights, np.nan), SKY),
-        chart.bars(np.where(weights < 0, weights, np.nan), SAND),
+        chart.bars(np.where(weights < 0, weights, np.nan), chart.SAND),
         chart.whiskers(table["lower"], table["upper"], color=INK, weight=1),
         Rule(0, (), GREY),
     ]
@@ -231,7 +266,7 @@ def tornado(result: Tornado) -> Panel:
     table, baseline = result.table.head(MOST_BARS), result.baseline
     marks: list[Mark] = [
         chart.bars(table[f"at_{end}"], color, baseline, f"at its {end} end")
-        for end, color in (("low", SAND), ("high", SKY))
+        for end, color in (("low", chart.SAND), ("high", SKY))
         if len(table)
     ]
     marks.append(Rule(baseline, (), INK))
@@ -251,7 +286,7 @@ def choice(result: Choice) -> Panel:
     values = table["expected_utility"].to_numpy()
     marks: list[Mark] = [
         Dots(values, range(len(values)), GREY),
-        Dots(values[:1], [0], BLUE, size=7),
+        Dots(values[:1], [0], chart.BLUE, size=7),
     ]
     texts = list(map(number, values))
     if result.answer.uncertain:

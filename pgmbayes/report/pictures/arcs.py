@@ -1,6 +1,5 @@
 """Why a structure was chosen, how sure its arcs are, and the network that most DAGs agree on."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import networkx as nx
@@ -10,40 +9,20 @@ import pandas as pd
 from pgmbayes.errors import PgmBayesError, TooLarge, require_choice, require_share
 from pgmbayes.inference.queries import names_in
 from pgmbayes.model import Model
+from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.answers import matrix
-from pgmbayes.report.pictures.chart import (
-    AMBER,
-    BLUE,
-    GREY,
-    INK,
-    NAMED,
-    RULE,
-    SKY,
-    Axis,
-    Dots,
-    Line,
-    Mark,
-    Panel,
-    Rule,
-    whiskers,
-)
-from pgmbayes.report.pictures.graphs import (
-    chosen_dag,
-    draw_nodes,
-    is_augmented,
-    layout_of,
-    node_boxes,
-)
+from pgmbayes.report.pictures.chart import AMBER, BLUE, INK, Axis, Dots, Line, Mark, Panel
+from pgmbayes.report.pictures.graphs import chosen_dag, graph_sheet, is_augmented
 from pgmbayes.report.pictures.lettering import SMALL, shortened
-from pgmbayes.report.pictures.sheet import Sheet, Stroke
+from pgmbayes.report.pictures.sheet import Sheet
 from pgmbayes.report.words import counted, number
-from pgmbayes.structure.dags import Arc
+from pgmbayes.structure import comparison
 from pgmbayes.structure.search import Parents
 
 MOST_ROWS, MOST_ATTRIBUTES = 30, 120
 
 DRAWN_DAGS = 1000
-SURE, LOOKS = 0.9, ((BLUE, 1.8), (SKY, 1.1))
+SURE, LOOKS = 0.9, ((BLUE, 1.8), (chart.SKY, 1.1))
 """A link in this proportion of the DAGs has the first look, and any other the second."""
 
 DIRECTED = 0.8
@@ -64,7 +43,7 @@ def arcs(model: Model, *, data: Any = None) -> Panel:
     groups = {
         ("in the network", BLUE): table["chosen"],
         ("pays, but not chosen", AMBER): ~table["chosen"] & (table["gain"] > 0),
-        ("does not pay", GREY): ~table["chosen"] & (table["gain"] <= 0),
+        ("does not pay", chart.GREY): ~table["chosen"] & (table["gain"] <= 0),
     }
     title = f"Why this structure: each {noun}, by gain"
     note = "An arc pays for its parameters when the information passes a threshold."
@@ -80,17 +59,17 @@ def arcs(model: Model, *, data: Any = None) -> Panel:
 
     cmi, threshold, gain, rank = table["cmi"], table["threshold"], table["gain"], table.index + 1
     if len(table) <= MOST_ROWS:
-        marks = [whiskers(threshold, cmi, color=RULE), *dots(cmi, table.index)]
+        marks = [chart.whiskers(threshold, cmi, color=chart.RULE), *dots(cmi, table.index)]
         marks.append(Dots(threshold, table.index, INK, marker="|", size=8, label="threshold"))
         x = Axis("conditional mutual information (nats)")
         return Panel(title, note, marks, x, rows=_names(table, 105))
     # Thresholds differ from pair to pair, so each pair's own is subtracted.
-    best = zip(rank, gain, _names(table.head(NAMED), 130), cmi, threshold, strict=False)
+    best = zip(rank, gain, _names(table.head(chart.NAMED), 130), cmi, threshold, strict=False)
     named = [
         (place, own, f"{name}: information {number(found, 3)}, threshold {number(least, 3)}")
         for place, own, name, found, least in best
     ]
-    marks = [*dots(rank, gain), Rule((), 0, INK, label="threshold")]
+    marks = [*dots(rank, gain), chart.Rule((), 0, INK, label="threshold")]
     x = Axis("rank by gain", (0.8, 1.2 * len(table)), "log")
     limits = min(2 * gain.min(), -12), max(3 * gain.max(), 12)
     y = Axis("rows × (information − threshold), in nats", limits, "asinh")
@@ -154,15 +133,11 @@ def consensus(
     data: Any = None,
 ) -> Sheet:
     """Draw the links in more than ``threshold`` of the posterior's DAGs, or of bootstrap runs."""
-    from pgmbayes.structure.comparison import consensus as agreement
-
     require_share("threshold", threshold)
     nodes = list(chosen_dag(model, variables))
     dags = _dags(model, over, replicates, max_parents, seed, data)
-    joined, compelled = agreement(dags, model.schema)
+    joined, compelled = comparison.consensus(dags, model.schema)
     graph = _links(nodes, joined, compelled, threshold)
-    names, sizes = node_boxes(graph, model.target)
-    layout = layout_of(graph, sizes, None)
     arrows = sum(directed for *_, directed in graph.edges(data="directed"))
     title = f"Consensus network: {counted(graph.number_of_edges(), 'link')}, {arrows:,} directed"
     source = "DAGs drawn from the posterior" if over == "dags" else "bootstrap runs of the search"
@@ -171,14 +146,7 @@ def consensus(
         f"if {DIRECTED:.0%} of its DAGs point that way, where an arc that an equivalent DAG "
         "reverses counts half each way. An arrow is no proof of cause."
     )
-    sheet = Sheet(title, note, layout.extent)
-    for arc, route in layout.routes.items():
-        look = LOOKS[graph.edges[arc]["proportion"] < SURE]
-        if graph.edges[arc]["directed"]:
-            sheet.arrow(route, *look)
-        else:
-            sheet.add(Stroke(route, *look))
-    draw_nodes(sheet, layout, names, model.schema, model.target)
+    sheet = graph_sheet(model, graph, title, note, {})
     labels = [f"in {SURE:.0%} or more", *([f"in under {SURE:.0%}"] if threshold < SURE else [])]
     pairs = zip(labels, LOOKS, strict=False)
     sheet.legend = [Line([], [], color, weight=own, label=label) for label, (color, own) in pairs]
@@ -188,8 +156,6 @@ def consensus(
 def _dags(
     model: Model, over: str, replicates: int | None, max_parents: int | None, seed: Any, data: Any
 ) -> list[Parents]:
-    from pgmbayes.structure.comparison import bootstrap_dags
-
     require_choice("over", over, ["dags", "bootstrap"])
     if over == "dags":
         weighed = model._dag_posterior(data, max_parents=max_parents, seed=seed)
@@ -200,26 +166,26 @@ def _dags(
         )
     record, runs = model.record, 200 if replicates is None else replicates
     rows = record.rows_for("The bootstrap", data)
-    return bootstrap_dags(rows, record.target, record.search, record.prior, runs, seed)
+    return comparison.bootstrap_dags(rows, record.target, record.search, record.prior, runs, seed)
 
 
 def _links(
     nodes: list, joined: pd.DataFrame, compelled: pd.DataFrame, threshold: float
 ) -> nx.DiGraph:
     """Return the links as a DAG to lay out. An arrow that would close a cycle becomes a line."""
-    proportions, arrows = _by_arc(joined), _by_arc(compelled)
+    proportions, arrows = (
+        {(a, b): own[b][a] for b in nodes for a in nodes}
+        for own in (joined.to_dict(), compelled.to_dict())
+    )
     graph = nx.DiGraph()
     graph.add_nodes_from(nodes)
-    kept = [arc for arc, p in proportions.items() if p > threshold and all(n in graph for n in arc)]
+    kept = [arc for arc, p in proportions.items() if p > threshold]
     for a, b in sorted(kept, key=lambda arc: (arrows[arc[::-1]] - arrows[arc]) / proportions[arc]):
         if not graph.has_edge(a, b) and not graph.has_edge(b, a):
             closes_cycle, proportion = nx.has_path(graph, b, a), proportions[a, b]
             forward = (1 + (arrows[a, b] - arrows[b, a]) / proportion) / 2
             directed = forward >= DIRECTED and not closes_cycle
             ends = (b, a) if closes_cycle else (a, b)
-            graph.add_edge(*ends, proportion=proportion, directed=directed)
+            color, weight = LOOKS[0 if proportion >= SURE else 1]
+            graph.add_edge(*ends, color=color, weight=weight, directed=directed)
     return graph
-
-
-def _by_arc(table: pd.DataFrame) -> Mapping[Arc, float]:
-    return {(a, b): value for b, column in table.items() for a, value in column.items()}

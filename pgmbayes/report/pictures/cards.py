@@ -85,7 +85,8 @@ def marginals(
     if len(dag) < len(result.schema):
         note = f"These are {len(dag)} of the {len(result.schema):,} variables. {note}"
     sheet = Sheet(title, note, layout.extent)
-    draw_arcs(sheet, layout, {arc: 1.1 for arc in dag.edges if arc[0] != target}, GREY)
+    dag.add_edges_from([arc for arc in dag.edges if arc[0] != target], color=GREY, weight=1.1)
+    draw_arcs(sheet, layout, dag)
     for node, box in layout.boxes.items():
         _draw_card(sheet, box, cards[node], node == target)
     return sheet

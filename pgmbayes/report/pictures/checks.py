@@ -12,24 +12,7 @@ from pgmbayes.checks.verdict import CheckReport
 from pgmbayes.data.rounding import FEWEST_ROWS
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.report.pictures import chart
-from pgmbayes.report.pictures.chart import (
-    BLUE,
-    GREY,
-    HEIGHTS,
-    INK,
-    MIST,
-    NAMED,
-    RED,
-    SKY,
-    Axis,
-    Dots,
-    Line,
-    Mark,
-    Panel,
-    Panels,
-    Rule,
-    Stairs,
-)
+from pgmbayes.report.pictures.chart import GREY, INK, RED, Axis, Dots, Mark, Panel, Panels, Rule
 from pgmbayes.report.words import counted, number
 
 if TYPE_CHECKING:
@@ -64,10 +47,13 @@ def scores(report: CheckReport) -> Panel:
     x = table["score"].fillna(np.inf).clip(-0.97 * reach, 0.97 * reach)
     # Steps of the golden ratio spread the dots evenly, and keep the first few well apart.
     y = strips.ngroup() + chart.BAR * ((0.5 + 0.618034 * strips.cumcount()) % 1 - 0.5)
-    marks = [chart.Bars([-limits, limits], range(len(limits)), MIST), *_dots(x, y, table["passed"])]
+    marks = [
+        chart.Bars([-limits, limits], range(len(limits)), chart.MIST),
+        *_dots(x, y, table["passed"]),
+    ]
     # A parameter that is wrong also upsets the junction tree, so it is the one to name.
     later = table["passed"] | (table["check"] != "closed form")
-    worst = table.iloc[np.argsort(later.to_numpy(), kind="stable")[:NAMED]].itertuples()
+    worst = table.iloc[np.argsort(later.to_numpy(), kind="stable")[: chart.NAMED]].itertuples()
     named = [
         (x[r.Index], y[r.Index], f"{r.quantity}: {r.test} {number(r.score, 3)}") for r in worst
     ]
@@ -99,8 +85,8 @@ def convergence(report: CheckReport) -> Panel:
     x, y = found["ess"].fillna(1).clip(lower=1), found["score"].fillna(np.inf).clip(upper=top)
     left, right = min(least, x.min()) / 1.5, 1.5 * max(least, x.max())
     bottom = min(1 - (top - 1) / 8, y.min() - (top - 1) / 20)
-    allowed = chart.Band([least, right], [[bottom] * 2, [limit] * 2], MIST)
-    worst = found.head(NAMED).itertuples()
+    allowed = chart.Band([least, right], [[bottom] * 2, [limit] * 2], chart.MIST)
+    worst = found.head(chart.NAMED).itertuples()
     names = [f"{r.Index}: R-hat {r.score:.3f}, ESS {r.ess:,.0f}" for r in worst]
     return Panel(
         f"Convergence: {_tally(passed, 'parameter')}",
@@ -119,7 +105,7 @@ def _approximations(table: pd.DataFrame) -> Panel:
     shown = table[(table["test"] == "Pareto k") == weighed].head(MOST_NODES)
     x = shown["score"].clip(upper=2).to_numpy()
     limits = min(0, x.min()) - 0.1, max(1, x.max()) + 0.1
-    allowed = Rule((limits[0], shown["limit"].iloc[0] if weighed else 0.5), (), MIST)
+    allowed = Rule((limits[0], shown["limit"].iloc[0] if weighed else 0.5), (), chart.MIST)
     marks = [allowed, *_dots(x, np.arange(len(x)), passed[shown["quantity"]].to_numpy())]
     ticks: Any = None if weighed else {0: "converged", 1: "did not"}
     axis = Axis("Pareto k" if weighed else "", limits, ticks=ticks)
@@ -175,9 +161,9 @@ def _shape(exhibits: Exhibits) -> Panel:
     note = f"{exhibits.column}, which fits least well"
     note += f", in bars of {FEWEST_ROWS} rows or more" if few.any() else ""
     if states is None:
-        rows = Stairs(edges, theirs, INK, filled=False, label="the rows")
-        marks = [Stairs(edges, ours, SKY, label="the model"), rows]
-        return Panel("", note, marks, Axis(exhibits.column), HEIGHTS)
+        rows = chart.Stairs(edges, theirs, INK, filled=False, label="the rows")
+        marks = [chart.Stairs(edges, ours, chart.SKY, label="the model"), rows]
+        return Panel("", note, marks, Axis(exhibits.column), chart.HEIGHTS)
     seen = Dots(theirs[~few], np.flatnonzero(~few), INK, marker="|", size=14, label="the rows")
     names, x = [states[code] for code in codes], Axis(limits=(0, None), percent=True)
     return Panel("", note, [chart.bars(ours, label="the model"), seen], x, rows=names)
@@ -192,17 +178,21 @@ def _predictions(exhibits: Exhibits, failed: bool) -> Panel:
         weights = None, own.chances.ravel(), happened.ravel()
         totals += [np.bincount(bins, weight, CHANCE_BINS) for weight in weights]
     count, stated, happened = totals[:, totals[0] >= FEWEST_CHANCES]
-    stated, happened, color = stated / count, happened / count, RED if failed else BLUE
+    stated, happened, color = stated / count, happened / count, RED if failed else chart.BLUE
     errors = 1.88 * np.sqrt(happened * (1 - happened) / count)
     level = chart.whiskers(happened - errors, happened + errors, stated, color, 1)
     dots = Dots(stated, happened, color, marker="X" if failed else "o")
-    marks = [replace(level, x=level.y, y=level.x), Line(stated, happened, color, weight=1), dots]
+    marks = [
+        replace(level, x=level.y, y=level.x),
+        chart.Line(stated, happened, color, weight=1),
+        dots,
+    ]
     return _diagonal("Rows that the model had not seen", marks, "the chance that the model gave")
 
 
 def _diagonal(note: str, marks: list[Mark], label: str) -> Panel:
     x = Axis(label, (-0.03, 1.03), ticks={0: "0%", 0.5: "50%", 1: "100%"})
-    marks = [Line([0, 1], [0, 1], GREY, weight=0.6), *marks]
+    marks = [chart.Line([0, 1], [0, 1], GREY, weight=0.6), *marks]
     return Panel("", note, marks, x, replace(x, label="the share among the rows"))
 
 
@@ -213,10 +203,12 @@ def predictive(check: PredictiveCheck) -> Panels:
         counts, edges = np.histogram(check.replicates[[row.Index]].to_numpy()[:, 0], 16)
         flag, color = (", flagged", RED) if row.flagged else ("", INK)
         marks = [
-            Stairs(edges, counts, SKY, label=f"tables simulated from the {check.kind}"),
+            chart.Stairs(edges, counts, chart.SKY, label=f"tables simulated from the {check.kind}"),
             Rule(row.observed, (), color, label=f"the real table{flag}"),
         ]
-        panels.append(Panel(row.Index, f"p = {row.p_value:.3f}{flag}", marks, y=HEIGHTS, height=85))
+        panels.append(
+            Panel(row.Index, f"p = {row.p_value:.3f}{flag}", marks, y=chart.HEIGHTS, height=85)
+        )
     return Panels(panels)
 
 
@@ -228,11 +220,11 @@ def ranks(calibration: "Calibration") -> Panels:
     band = binom.interval(BAND, replicates, 1 / RANK_BINS)
     for row in calibration.table.head(PANELS).itertuples():
         counts, edges = np.histogram(calibration.ranks[[row.Index]].iloc[:, 0], RANK_BINS, (0, 1))
-        flag, color = ("", BLUE) if row.passed else (", uneven", RED)
+        flag, color = ("", chart.BLUE) if row.passed else (", uneven", RED)
         marks = [
             Rule((), band, chart.FAINT, label=f"{BAND:.0%} band of even ranks"),
             Rule((), replicates / RANK_BINS, GREY),
-            Stairs(edges, counts, color, filled=False, label=f"replicates{flag}"),
+            chart.Stairs(edges, counts, color, filled=False, label=f"replicates{flag}"),
         ]
         axes = Axis("share of draws below the truth", (0, 1)), Axis("", (0, None), whole=True)
         panels.append(Panel(row.Index, f"p = {row.p_value:.2g}{flag}", marks, *axes, height=85))

@@ -17,28 +17,11 @@ from pgmbayes.errors import DataError, TooLarge, listing
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.sequences import tables
 from pgmbayes.inference.unrolling import timeline_of
-from pgmbayes.report.pictures.chart import (
-    BLUE,
-    CREAM,
-    FAINT,
-    GREY,
-    INK,
-    MIST,
-    RULE,
-    SERIES,
-    SKY,
-    Axis,
-    Band,
-    Dots,
-    Line,
-    Mark,
-    Panel,
-    Panels,
-    Rule,
-)
-from pgmbayes.report.pictures.graphs import draw_nodes, measured_arcs, node_boxes, notable_arcs
+from pgmbayes.report.pictures import chart
+from pgmbayes.report.pictures.chart import BLUE, GREY, INK, Axis, Band, Dots, Line, Mark, Panels
+from pgmbayes.report.pictures.graphs import draw_node, measured_arcs, node_boxes, notable_arcs
 from pgmbayes.report.pictures.lettering import SMALL
-from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Route, Sheet, Words
+from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Route, Sheet, Stroke, Words
 from pgmbayes.report.words import counted, percent, state_name
 
 MOST_ROWS, GAP, BETWEEN, HEADER = 40, 14.0, 110.0, 22.0
@@ -50,10 +33,10 @@ MOST_PANELS, MOST_SHOWN, SIMULATED = 6, 40, 8
 
 def slices(result: Any, *, variables: Any = None) -> Sheet:
     """Draw the slices of a window side by side, with the arcs into the last of them."""
-    return slices_sheet(result, variables, *measured_arcs(result))
+    return measured_slices(result, variables, *measured_arcs(result))
 
 
-def slices_sheet(result: Any, variables: Any, measure: str, gains: Mapping[Any, float]) -> Sheet:
+def measured_slices(result: Any, variables: Any, measure: str, gains: Mapping[Any, float]) -> Sheet:
     """Draw the slices, with each arc as wide as its entry in ``gains``, which hold a measure."""
     schema = result.schema
     timeline = timeline_of(schema, "A picture of the slices")
@@ -85,11 +68,11 @@ def slices_sheet(result: Any, variables: Any, measure: str, gains: Mapping[Any, 
             )
         top += sizes[name][1] + GAP
     oldest = {label: lag(name, lags) for label, name in summed.items()}
-    arcs = list(dict.fromkeys((oldest.get(p, p), c) for p, c in dag.edges))
-    routes = {(p, c): _route(boxes[earlier.get(p, p)], boxes[c]) for p, c in arcs}
+    arcs = sorted(dag.edges, key=lambda arc: gains.get(arc, 0))  # A lag's summary shares its arrow.
+    gains = {(oldest.get(p, p), c): max(gains.get((p, c), 0), 0) for p, c in arcs}
+    routes = {(p, c): _route(boxes[earlier.get(p, p)], boxes[c]) for p, c in gains}
     plates = [Box(k * pitch - 8, start, across + 16, top - start - 6) for k in range(lags + 1)]
     remembered = {summed[parent] for parent, _ in dag.edges if parent in summed}
-    gains = {arc: max(gains.get(arc, 0), 0) for arc in arcs}
     most = max(gains.values(), default=0)
     note = "Blue arrows cross time, and grey ones lie within one step."
     note += f" They widen with their {measure}." if most > 0 else ""
@@ -100,16 +83,17 @@ def slices_sheet(result: Any, variables: Any, measure: str, gains: Mapping[Any, 
     sheet = Sheet(title, note, layout.extent)
     for steps, plate in enumerate(reversed(plates)):
         when = f"{counted(steps, 'step')} before" if steps else "now"
-        middle = plate.left + plate.width / 2
-        sheet.add(Frame(plate, FAINT), Words(middle, start + 11, when, SMALL, GREY, "center"))
+        sheet.add(
+            Frame(plate, chart.FAINT),
+            Words(plate.centre[0], start + 11, when, SMALL, GREY, "center"),
+        )
     for arc, route in routes.items():
         weight = 0.9 + 2.2 * np.sqrt(gains[arc] / most) if most > 0 else 1.2
-        sheet.arrow(route, BLUE if arc[0] in earlier else GREY, weight)
-    own = {key: key if key in names else key[0] for key in boxes}
-    fills = {key: MIST for key in boxes if key in constant}
-    fills |= {(name, lags): CREAM for name in remembered}
-    kinds: Any = {key: schema[name] for key, name in own.items()}
-    draw_nodes(sheet, Layout(boxes, {}), {k: labels[n] for k, n in own.items()}, kinds, None, fills)
+        sheet.add(*Stroke(route, BLUE if arc[0] in earlier else GREY, weight).with_arrow())
+    fills = dict.fromkeys(constant, chart.MIST) | {(name, lags): chart.CREAM for name in remembered}
+    for key, box in boxes.items():
+        name = key if key in names else key[0]
+        draw_node(sheet, box, labels[name], schema[name], fills.get(key, "white"))
     return sheet
 
 
@@ -152,7 +136,7 @@ def forecast(
         bands = [own.summary().to_numpy().T for own in (found, inner)]
     is_dated, panels = not ordered and timeline.time is not None and timeline.unit == "number", []
     x = Axis(timeline.time if is_dated else "steps from the last row", whole=timeline.step >= 1)
-    y = Axis(variable) if number else Axis(f"chance of each {variable}", (0, 1.04), percent=True)
+    y = Axis(variable) if number else Axis(f"chance that {variable} is…", (0, 1.04), percent=True)
     for place, label in enumerate(past.labels):
         seen = values[past.sequence == place][-MOST_SHOWN:]
         times, ahead = (
@@ -164,10 +148,12 @@ def forecast(
             marks = _fan(times, seen, [band[:, ahead] for band in bands], prob)
         else:
             marks = _chances(times, seen, found.found[..., ahead], schema[variable].states)
-        marks.append(Rule(times[len(seen) - 1], (), RULE))
+        marks.append(chart.Rule(times[len(seen) - 1], (), chart.RULE))
         title = f"{timeline.sequence} = {label}" if timeline.sequence in frame else "Forecast"
         title = f"Example {place + 1}, simulated" if ordered else title
-        panels.append(Panel(title, "", marks, x, y, height=100 if len(past.labels) > 1 else 150))
+        panels.append(
+            chart.Panel(title, "", marks, x, y, height=100 if len(past.labels) > 1 else 150)
+        )
     ends = np.array([panel.axes[1].limits for panel in panels])
     if np.ptp(ends) < 3 * np.ptp(ends, axis=1).max():
         panels = [replace(own, y=replace(y, limits=(ends.min(), ends.max()))) for own in panels]
@@ -179,8 +165,8 @@ def _fan(times: Array, seen: Array, bands: list[Array], prob: float) -> list[Mar
     before, later = times[: len(seen)], times[len(seen) - 1 :]
     outer, inner = (np.column_stack([np.full(3, seen[-1]), band]) for band in bands)
     return [
-        Band(later, outer[1:], MIST, label=f"{percent(prob)} of values"),
-        Band(later, inner[1:], SKY, label="50% of values"),
+        Band(later, outer[1:], chart.MIST, label=f"{percent(prob)} of values"),
+        Band(later, inner[1:], chart.SKY, label="50% of values"),
         Line(before, seen, INK, weight=1, label="recorded"),
         Line(later, inner[0], label="forecast mean"),
         Dots(before, seen, INK, size=3),
@@ -189,11 +175,11 @@ def _fan(times: Array, seen: Array, bands: list[Array], prob: float) -> list[Mar
 
 def _chances(times: Array, seen: Array, found: Array, states: Any) -> list[Mark]:
     """Return the past states as a strip, and the likeliest states' probabilities with bands."""
-    shown = np.sort(np.argsort(-found[0].max(axis=1))[: len(SERIES) - 1])
+    shown = np.sort(np.argsort(-found[0].max(axis=1))[: len(chart.SERIES) - 1])
     before, later = times[: len(seen)], times[len(seen) :]
     known = before[seen >= 0]
-    marks: list[Mark] = [Dots(known, np.ones(len(known)), RULE, marker="s", label="recorded")]
-    for code, color in zip(shown, SERIES, strict=False):
+    marks: list[Mark] = [Dots(known, np.ones(len(known)), chart.RULE, marker="s", label="recorded")]
+    for code, color in zip(shown, chart.SERIES, strict=False):
         own = before[seen == code]
         marks += [
             Dots(own, np.ones(len(own)), color, marker="s"),

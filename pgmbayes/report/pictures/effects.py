@@ -13,20 +13,8 @@ from pgmbayes.errors import PgmBayesError, require_choice
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.summaries import equal_tailed
 from pgmbayes.report.pictures import chart
-from pgmbayes.report.pictures.chart import (
-    BLUE,
-    GREY,
-    INK,
-    SERIES,
-    Axis,
-    Band,
-    Dots,
-    Line,
-    Mark,
-    Panel,
-    Rule,
-)
-from pgmbayes.report.pictures.survival import curves
+from pgmbayes.report.pictures.answers import survival_curves
+from pgmbayes.report.pictures.chart import INK, SERIES, Axis, Band, Dots, Line, Mark, Panel, Rule
 
 MOST_BINS, MOST_DOSES = 40, 3
 """The most bins of a histogram, and the most doses whose survival curves are drawn."""
@@ -87,7 +75,7 @@ def survival(
         found = replace(found, curves={value: found.curves[value] for value in values})
         if observed and found.observed:
             note += " Thin steps are the unadjusted Kaplan-Meier estimates."
-        return _headed(curves(found, observed, risk), result, title, note)
+        return _headed(survival_curves(found, observed, risk), result, title, note)
     require_choice("measure", measure, list(wording.MEASURES)[:2])
     shown = found.times >= (min(result.over_time) if measure == "ratio" else 0)
     parts = {v: [(1 - a if risk else a)[..., shown] for a in found.curves[v]] for v in values}
@@ -139,7 +127,7 @@ def _forest(rows: dict[str, tuple[bool, Estimate]], x: Axis, digits: int, *more:
     """Draw each estimate with its interval. Those of all rows are blue diamonds."""
     marks = list(more)
     for place, (whole, found) in enumerate(rows.values()):
-        color, marker = (BLUE, "D") if whole else (GREY, "o")
+        color, marker = (chart.BLUE, "D") if whole else (chart.GREY, "o")
         marks.append(chart.whiskers(found.lower, found.upper, [place], color))
         marks.append(Dots([found.mean], [place], color, marker=marker, size=5.5))
     texts = [wording.figures(found, digits).replace("-", "−") for _, found in rows.values()]

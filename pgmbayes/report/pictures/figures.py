@@ -50,7 +50,7 @@ LEGEND: dict[str, Any] = {"frameon": False, "fontsize": SMALL, "labelcolor": INK
 
 
 def draw(
-    describe: Callable[[], Panel | Panels | Sheet], ax: Any, new_figure: Callable[..., Figure]
+    describe: Callable[[], Panel | Panels | Sheet], ax: Any = None, new_figure: Any = Figure
 ) -> Any:
     """Describe a picture and draw it. Return its axes, or an array of several."""
     token = has_glyph.set(lambda character: _font_with(character) is not None)
@@ -112,7 +112,7 @@ def _axes(picture: Panel | Panels | Sheet, ax: Any, new_figure: Callable[..., Fi
     columns = min(count, getattr(picture, "columns", 1) if count > 1 else 1)
     rows = math.ceil(count / columns)
     if isinstance(picture, Panels):
-        across = max(215 * columns, 640 if count > 1 else 460)
+        across = max(215 * columns, 640.0 if count > 1 else 460.0)
         down = rows * (picture.panels[0].depth + AXIS + 2 * LINE) + 28
     elif isinstance(picture, Sheet):
         across = max(picture.extent.width, NARROWEST) + 2 * PAD
@@ -163,9 +163,7 @@ def _heading(ax: Axes, picture: Panel | Sheet, across: float) -> None:
         _write(ax, note, (0, 1), (0, 8), color=GREY, va="bottom", linespacing=1.3)
 
 
-def _write(
-    ax: Axes, text: str, at: Any, offset: Any, by: Any = "axes fraction", **look: Any
-) -> Any:
+def _write(ax: Any, text: str, at: Any, offset: Any, by: Any = "axes fraction", **look: Any) -> Any:
     return ax.annotate(
         text, at, offset, by, "offset points", **{"size": SMALL, "color": INK} | look
     )
@@ -255,7 +253,7 @@ def _marks(ax: Axes, marks: Iterable[Mark]) -> dict[str, Any]:
     return entries
 
 
-def _mark(ax: Axes, mark: Mark, look: dict[str, Any]) -> Any:
+def _mark(ax: Any, mark: Mark, look: dict[str, Any]) -> Any:
     x, y = np.asarray(mark.x), np.asarray(mark.y)
     line = look | {"linestyle": "--" if getattr(mark, "dashed", False) else "-"}
     match mark:

@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 import pandas as pd
 
-from pgmbayes.data.schema import Label, Schema, is_number
+from pgmbayes.data.schema import Label, is_number
 from pgmbayes.errors import PgmBayesError, TooLarge
 from pgmbayes.inference.diagram import Diagram
 from pgmbayes.inference.junction_tree import JunctionTree
@@ -16,49 +16,58 @@ from pgmbayes.model import Model
 from pgmbayes.report.pictures.chart import BLUE, CREAM, FAINT, GREY, INK, MIST, RULE
 from pgmbayes.report.pictures.layouts import PAGE, grid_layout, layered_layout
 from pgmbayes.report.pictures.lettering import SMALL, width, wrapped
-from pgmbayes.report.pictures.sheet import Frame, Layout, Sheet, Sizes, Stroke, Words
+from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Sheet, Sizes, Stroke, Words
 from pgmbayes.report.words import counted, number, state_name
 
 MOST_NODES, MOST_ARCS = 250, 600
 NAME_ROOM = 118.0
 
-FAINTEST, STRONG, ARCS_PER_NODE = 0.03, 0.1, 2
-"""Of an analysis: the least strength that is drawn, the least that is blue, and the most arcs."""
-
-TARGET_ARCS = 4
+FAINTEST, ARCS_PER_NODE, TARGET_ARCS = 0.03, 2, 4
+"""Of an analysis: the least strength that is drawn, the most arcs, and the target's fewest."""
 
 CLIQUE_ROOM, LINE, MOST_BELIEFS = 150.0, 10, 4
 
 
 def network(result: Any, *, variables: Any = None) -> Sheet:
     """Draw the DAG. Arcs from the class are muted, and the others are as wide as their gain."""
-    dag, target = chosen_dag(result, variables), getattr(result, "target", None)
-    measure, gains = measured_arcs(result)
-    gains = {arc: gain for arc, gain in gains.items() if dag.has_edge(*arc)}
-    note, most = _note(dag, target, gains, measure), max([*gains.values(), 1e-9])
-    weights = {arc: 1.1 for arc in dag.edges if arc[0] != target}
-    weights |= {arc: 0.8 + 2.6 * max(gains[arc], 0) / most for arc in weights if arc in gains}
-    if measure == "strength":
-        weights = {arc: own for arc, own in weights.items() if gains.get(arc, 1) >= STRONG}
-    return network_sheet(result, dag, weights, _title(result, dag), note)
+    return measured_network(result, chosen_dag(result, variables), *measured_arcs(result))
 
 
-def network_sheet(
-    result: Any, dag: nx.DiGraph, weights: Mapping[Any, float], title: str, note: str
-) -> Sheet:
-    """Draw part of a network with its decisions and utilities. An arc with no weight is grey."""
-    diagram, target = getattr(result, "record", result).diagram, getattr(result, "target", None)
-    add_diagram(dag, diagram)
-    names, sizes = node_boxes(dag, target)
-    if any(is_number(result.schema.get(node)) for node in dag):
-        note += " Rounded boxes are numbers."
+def measured_network(result: Any, dag: nx.DiGraph, measure: str, sizes: Mapping) -> Sheet:
+    """Draw part of a network, with each arc as wide as its size under the named measure."""
+    target, notes = getattr(result, "target", None), []
+    coloured = [arc for arc in dag.edges if arc[0] != target]
+    sizes = {arc: max(sizes[arc], 0) for arc in coloured if arc in sizes}
+    most = max([*sizes.values(), 1e-9])
+    for arc in coloured:
+        dag.edges[arc].update(color=BLUE, weight=0.6 + 2.8 * sizes.get(arc, most / 5) / most)
+    if target in dag:
+        grey = ", and its arrows are grey" if dag.out_degree(target) else ""
+        notes.append(f"The dark box is the target{grey}.")
+    if sizes:
+        ends = " to ".join(dict.fromkeys(number(end(sizes.values()), 2) for end in (min, max)))
+        unit = " nats" if measure == "gain" else ""
+        notes.append(f"Blue arrows widen with their {measure}, here {ends}{unit}.")
+    if any(is_number(result.schema[node]) for node in dag):
+        notes.append("Rounded boxes are numbers.")
+    diagram, title = getattr(result, "record", result).diagram, _title(result, dag)
     if diagram.decisions:
-        note += " Blue boxes are decisions, and amber ones utilities."
-    layout = layout_of(dag, sizes, target)
-    sheet = Sheet(title, note.strip(), layout.extent)
-    draw_arcs(sheet, layout, weights, BLUE)
+        notes.append("Blue boxes are decisions, and amber ones utilities.")
+    add_diagram(dag, diagram)
     fills = dict.fromkeys(diagram.decisions, MIST) | dict.fromkeys(diagram.utilities, CREAM)
-    draw_nodes(sheet, layout, names, result.schema, target, fills)
+    return graph_sheet(result, dag, title, " ".join(notes), fills)
+
+
+def graph_sheet(result: Any, dag: nx.DiGraph, title: str, note: str, fills: Mapping) -> Sheet:
+    """Lay out a graph over a result's variables, and draw it."""
+    target = getattr(result, "target", None)
+    names, sizes = node_boxes(dag, target)
+    layout = layout_of(dag, sizes, target)
+    sheet = Sheet(title, note, layout.extent)
+    draw_arcs(sheet, layout, dag)
+    for node, box in layout.boxes.items():
+        fill = INK if node == target else fills.get(node, "white")
+        draw_node(sheet, box, names[node], result.schema.get(node), fill)
     return sheet
 
 
@@ -112,7 +121,7 @@ def junction_tree(tree: JunctionTree) -> Sheet:
         else:
             frame, ink, tint = Frame(box, MIST, BLUE, 6), INK, BLUE
         # The names and the details are centred as one block of lines.
-        x, y = box.left + box.width / 2, box.top + box.height / 2
+        x, y = box.centre
         above, below = LINE * len(details[node]) / 2, LINE * (names[node].count("\n") + 1) / 2
         sheet.add(frame, Words(x, y - above - 1, names[node], SMALL, ink, "center"))
         sheet.add(Words(x, y + below + 1, "\n".join(details[node]), SMALL, tint, "center"))
@@ -185,26 +194,18 @@ def node_boxes(dag: nx.DiGraph, target: Label | None) -> tuple[dict[Label, str],
     return names, sizes
 
 
-def draw_nodes(
-    sheet: Sheet,
-    layout: Layout,
-    names: Mapping[Label, str],
-    schema: Schema,
-    target: Label | None,
-    fills: Mapping[Label, str] | None = None,
-) -> None:
-    for node, box in layout.boxes.items():
-        fill, edge, ink = (INK, INK, "white") if node == target else ("white", GREY, INK)
-        fill = (fills or {}).get(node, fill)
-        sheet.add(Frame(box, fill, edge, 11 if is_number(schema.get(node)) else 2.5))
-        x, y = box.left + box.width / 2, box.top + box.height / 2
-        sheet.add(Words(x, y, names[node], color=ink, align="center", bold=node == target))
+def draw_node(sheet: Sheet, box: Box, name: str, variable: Any, fill: str) -> None:
+    """Draw a named box, which is rounded for a number. The target's is filled with ``INK``."""
+    edge, ink = (INK, "white") if fill == INK else (GREY, INK)
+    sheet.add(Frame(box, fill, edge, 11 if is_number(variable) else 2.5))
+    sheet.add(Words(*box.centre, name, color=ink, align="center", bold=fill == INK))
 
 
-def draw_arcs(sheet: Sheet, layout: Layout, weights: Mapping[Any, float], color: str) -> None:
-    """Draw the arcs that have a weight in a colour, over the others in grey."""
-    for arc in sorted(layout.routes, key=weights.__contains__):
-        sheet.arrow(layout.routes[arc], color if arc in weights else RULE, weights.get(arc, 0.9))
+def draw_arcs(sheet: Sheet, layout: Layout, dag: nx.DiGraph) -> None:
+    """Draw an arc by its ``color``, ``weight`` and ``directed``. By default it is a grey arrow."""
+    for *arc, look in sorted(dag.edges(data=True), key=lambda edge: "color" in edge[2]):
+        stroke = Stroke(layout.routes[*arc], look.get("color", RULE), look.get("weight", 0.9))
+        sheet.add(*(stroke.with_arrow() if look.get("directed", True) else [stroke]))
 
 
 def _keep_strongest(dag: nx.DiGraph, strengths: Mapping[Any, float], target: Label | None) -> None:
@@ -230,17 +231,5 @@ def _title(result: Any, dag: nx.DiGraph) -> str:
     nodes = nodes if len(dag) == whole else f"{len(dag):,} of {nodes}"
     arcs = counted(dag.number_of_edges(), "arc")
     between = result.dag.subgraph(dag).number_of_edges()
-    arcs = arcs if dag.number_of_edges() == between else f"the strongest {arcs} of {between:,}"
+    arcs = arcs if dag.number_of_edges() == between else f"{arcs} of {between:,}"
     return f"Network of {nodes} and {arcs}"
-
-
-def _note(dag: nx.DiGraph, target: Label | None, gains: Mapping[Any, float], measure: str) -> str:
-    notes = []
-    if target in dag:
-        grey = "class, and its arcs are grey" if dag.out_degree(target) else "target"
-        notes.append(f"The dark box is the {grey}.")
-    if gains:
-        ends = " to ".join(dict.fromkeys(number(end(gains.values()), 3) for end in (min, max)))
-        unit = " nats." if measure == "gain" else f". Those under {STRONG:g} are grey."
-        notes.append(f"Blue arcs widen with their {measure}, here {ends}{unit}")
-    return " ".join(notes)

@@ -7,38 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from pgmbayes.atomic import replacing
-from pgmbayes.checks.calibration import Calibration
-from pgmbayes.checks.fit_report import FitReport
-from pgmbayes.checks.predictive import PredictiveCheck
-from pgmbayes.checks.verdict import CheckReport
-from pgmbayes.decisions.choice import Choice
-from pgmbayes.decisions.sensitivity import Tornado
-from pgmbayes.decisions.strategy import Strategy
-from pgmbayes.effects.result import Effect
 from pgmbayes.errors import PgmBayesError, kind_of, listing, require_choice
-from pgmbayes.families.cpd import CPD
-from pgmbayes.inference.answer import Answer
-from pgmbayes.inference.junction_tree import JunctionTree
-from pgmbayes.inference.survival import Survival
-from pgmbayes.model import Model
-from pgmbayes.network import Network
-from pgmbayes.posterior.classes import HiddenClasses
-from pgmbayes.posterior.posterior import Posterior
-from pgmbayes.posterior.sampled import SampledPosterior
 from pgmbayes.report.pictures import (
     answers,
     arcs,
     cards,
     checks,
-    classes,
+    columns,
     dynamics,
     effects,
     graphs,
     parameters,
-    survival,
 )
 from pgmbayes.report.pictures.figures import draw
 
@@ -48,43 +28,43 @@ _POSTERIOR: Mapping[str, Callable] = {
     "marginals": cards.marginals,
     "findings": answers.strongest,
     "network": graphs.network,
-    "classes": classes.profiles,
+    "classes": columns.profiles,
     "parameters": parameters.densities,
     "weight-of-evidence": answers.weight_of_evidence,
     **_DYNAMIC,
 }
 
-KINDS: Mapping[type, Mapping[str, Callable]] = {
-    Model: {
+KINDS: Mapping[str, Mapping[str, Callable]] = {
+    "Model": {
         "network": graphs.network,
         "arcs": arcs.arcs,
         "arc-probabilities": arcs.arc_probabilities,
         "consensus": arcs.consensus,
         "slices": dynamics.slices,
     },
-    Network: {"marginals": cards.marginals, "network": graphs.network, **_DYNAMIC},
-    SampledPosterior: {**_POSTERIOR, "trace": parameters.traces},
-    Posterior: _POSTERIOR,
-    Answer: {"answer": answers.answer},
-    Survival: {"survival": survival.survival, "risk": survival.risk},
-    Choice: {"utilities": answers.choice},
-    Strategy: {"policy": answers.policy},
-    Tornado: {"tornado": answers.tornado},
-    Effect: {
+    "Network": {"marginals": cards.marginals, "network": graphs.network, **_DYNAMIC},
+    "SampledPosterior": {**_POSTERIOR, "trace": parameters.traces},
+    "Posterior": _POSTERIOR,
+    "Answer": {"answer": answers.answer},
+    "Survival": {"survival": answers.survival, "risk": answers.risk},
+    "Choice": {"utilities": answers.choice},
+    "Strategy": {"policy": answers.policy},
+    "Tornado": {"tornado": answers.tornado},
+    "Effect": {
         "effect": effects.effect,
         "means": effects.means,
         "overlap": effects.overlap,
         "survival": effects.survival,
     },
-    CPD: {"table": answers.cpd},
-    HiddenClasses: {"comparison": classes.comparison},
-    JunctionTree: {"tree": graphs.junction_tree},
-    CheckReport: {"scores": checks.scores, "convergence": checks.convergence},
-    FitReport: {"fit": checks.fit},
-    PredictiveCheck: {"replicates": checks.predictive},
-    Calibration: {"ranks": checks.ranks},
+    "CPD": {"table": answers.cpd},
+    "HiddenClasses": {"comparison": columns.comparison},
+    "JunctionTree": {"tree": graphs.junction_tree},
+    "CheckReport": {"scores": checks.scores, "convergence": checks.convergence},
+    "FitReport": {"fit": checks.fit},
+    "PredictiveCheck": {"replicates": checks.predictive},
+    "Calibration": {"ranks": checks.ranks},
 }
-"""The first of each is its default."""
+"""By the name of a result's class. The first of each is its default."""
 
 DPI = 200
 
@@ -98,14 +78,16 @@ def plot(result: Any, kind: str | None = None, *, ax: Any = None, **options: Any
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Write a result's default picture in the format that the path's extension names."""
-    figure = draw(_describing(result, None, {}), None, Figure).figure
+    figure = draw(_describing(result, None, {})).figure
     with replacing(path) as draft:
         figure.savefig(draft, format=Path(path).suffix[1:].lower(), dpi=DPI)
 
 
 def _describing(result: Any, kind: str | None, options: Mapping[str, Any]) -> Callable[[], Any]:
     """Return the function that describes a picture, or refuse the kind or its options."""
-    kinds = next((KINDS[cls] for cls in type(result).__mro__ if cls in KINDS), None)
+    kinds = next(
+        (KINDS[own.__name__] for own in type(result).__mro__ if own.__name__ in KINDS), None
+    )
     if kinds is None:
         raise PgmBayesError(f"A {kind_of(result)} has no picture. Print it instead.")
     kind = _default(result, kinds) if kind is None else kind
@@ -122,7 +104,7 @@ def _describing(result: Any, kind: str | None, options: Mapping[str, Any]) -> Ca
 def _default(result: Any, kinds: Mapping[str, Callable]) -> str:
     if "slices" in kinds and result.schema.timeline is not None:
         return "slices"
-    if isinstance(result, CheckReport):
+    if "convergence" in kinds:
         verdicts = result.verdicts
         if verdicts.pop("convergence") == "failed" or set(verdicts.values()) == {"not run"}:
             return "convergence"

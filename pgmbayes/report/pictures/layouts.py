@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
-from scipy.optimize import isotonic_regression, linprog
+import scipy
 
 from pgmbayes.report.pictures.sheet import Box, Layout, Point, Route, Sizes, elbows
 
@@ -165,7 +165,9 @@ def layered_layout(dag: nx.DiGraph, sizes: Sizes, shape: float = PAGE) -> Layout
 def _levels(dag: nx.DiGraph) -> dict[Hashable, int]:
     """The layers that make the arcs shortest in total. The linear program's optimum is whole."""
     arcs = nx.incidence_matrix(dag, oriented=True).T
-    best = linprog(np.ravel(arcs.sum(axis=0)), -arcs, -np.ones(arcs.shape[0]), method="highs-ds")
+    best = scipy.optimize.linprog(
+        np.ravel(arcs.sum(axis=0)), -arcs, -np.ones(arcs.shape[0]), method="highs-ds"
+    )
     found = np.unique(best.x.round(), return_inverse=True)[1]
     levels = dict(zip(dag, found.tolist(), strict=True))
     crowds = Counter(level for node, level in levels.items() if dag.degree(node))
@@ -215,7 +217,7 @@ def _centres(steps: nx.DiGraph, layers: Layers, sizes: Sizes) -> dict[Hashable, 
         for layer, least in list(zip(layers, packed, strict=True))[:: -1 if sweep % 2 else 1]:
             wanted = [sum(centres[m] for m in near[n]) / max(len(near[n]), 1) for n in layer]
             weights = [len(near[node]) + 0.01 for node in layer]
-            slack = isotonic_regression(wanted - least, weights=weights).x
+            slack = scipy.optimize.isotonic_regression(wanted - least, weights=weights).x
             centres |= zip(layer, least + slack, strict=True)
     return centres
 

@@ -1,19 +1,22 @@
 """Writes charts and diagrams for a page, as SVG with no script.
 
 A chart's words are HTML, and its marks stretch between them, so that it fits any width with text of
-one size. ``templates/report.html`` has the styles.
+one size. ``templates/page.css`` has the styles.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
+from pgmbayes.errors import PgmBayesError
+from pgmbayes.report.blocks import paragraph, tag
 from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import FAINT, INK, Axis, Mark, Panel, Panels
 from pgmbayes.report.pictures.lettering import shortened
 from pgmbayes.report.pictures.sheet import Area, Frame, Route, Sheet, Stroke, Words
+from pgmbayes.report.words import for_reader
 
 PIXELS, UNITS, NAME_ROOM = 4 / 3, 1000, 380.0
 """The pixels in a point, the units along each side of a chart, and the longest name in points."""
@@ -34,25 +37,26 @@ ANCHORS = {"left": "start", "center": "middle", "right": "end"}
 def markup(picture: Panel | Panels | Sheet) -> Markup:
     """Return a picture as an HTML figure."""
     if isinstance(picture, Sheet):
-        return _tag("figure", _caption(picture), _diagram(picture), _legend(picture.legend))
+        return tag("figure", _caption(picture), _diagram(picture), _legend(picture.legend))
     if isinstance(picture, Panel):
-        return _tag("figure", _panel(picture), _legend(picture.marks))
-    panels = (_tag("div", _panel(own, small=True)) for own in picture.panels)
-    style = f"--least:{min(720 // picture.columns, 280)}px"
+        return tag("figure", _panel(picture), _legend(picture.marks))
+    panels = (tag("div", _panel(own, small=True)) for own in picture.panels)
+    style = f"--least:{min(690 // picture.columns, 280)}px"
     marks = (mark for own in picture.panels for mark in own.marks)
-    return _tag("div", _tag("div", *panels, class_="panels", style=style), _legend(marks))
+    return tag("div", tag("div", *panels, class_="panels", style=style), _legend(marks))
 
 
-def _tag(name: str, *children: object, **attributes: object) -> Markup:
-    """Return an element. All text in it is escaped, and ``_`` in an attribute stands for ``-``."""
-    pairs = ((key.strip("_").replace("_", "-"), own) for key, own in attributes.items())
-    listed = "".join(f' {key}="{escape(own)}"' for key, own in pairs if own is not None)
-    return Markup(f"<{name}{listed}>{''.join(map(escape, children))}</{name}>")
+def picture(describe: Callable[..., Any], *args: Any, **options: Any) -> Markup:
+    """Describe a picture and return it as HTML, or else the reason why there is none."""
+    try:
+        return markup(describe(*args, **options))
+    except PgmBayesError as error:
+        return paragraph(f"A picture is left out here. {for_reader(*error.args)}", "note")
 
 
 def _caption(picture: Panel | Sheet) -> Markup:
-    title = _tag("strong", shortened(picture.title, 2 * NAME_ROOM))
-    return _tag("div", title, _tag("small", picture.note), class_="caption")
+    title = tag("strong", shortened(picture.title, 2 * NAME_ROOM))
+    return tag("div", title, tag("small", picture.note), class_="caption")
 
 
 def _panel(panel: Panel, small: bool = False) -> Markup:
@@ -65,33 +69,33 @@ def _panel(panel: Panel, small: bool = False) -> Markup:
     shapes = [shape for mark in (*rules, *panel.marks) for shape in _shapes(mark, x, y)]
     pairs = zip(panel.named, panel.callouts(200), strict=True)
     for n, ((a, b, _), (right, higher)) in enumerate(pairs, 1):
-        leader = _tag("path", d=f"M0 0L{0.6 * right:.0f} {-0.6 * higher:.0f}", stroke=INK)
-        number = _tag("text", n, x=round(right), y=round(4 - higher), text_anchor="middle")
+        leader = tag("path", d=f"M0 0L{0.6 * right:.0f} {-0.6 * higher:.0f}", stroke=INK)
+        number = tag("text", n, x=round(right), y=round(4 - higher), text_anchor="middle")
         shapes.append(_at(x.share(a), 1 - y.share(b), leader, number))
-    picture = _tag("svg", *shapes, role="img", aria_label=shortened(panel.title, NAME_ROOM))
+    picture = tag("svg", *shapes, role="img", aria_label=shortened(panel.title, NAME_ROOM))
     if panel.rows:
         names = (
-            _tag("span", shortened(row, NAME_ROOM / (4 if small else 1.4))) for row in panel.rows
+            tag("span", shortened(row, NAME_ROOM / (4 if small else 1.4))) for row in panel.rows
         )
-        left = _tag("div", *names, class_="rows")
+        left = tag("div", *names, class_="rows")
     else:
-        ticks = (_tag("span", t, style=f"bottom:{y.share(v):.1%}") for v, t in up.items())
+        ticks = (tag("span", t, style=f"bottom:{y.share(v):.1%}") for v, t in up.items())
         longest = max(map(len, up.values()), default=0)
-        left = _tag("div", *ticks, class_="upright", style=f"width:{longest + 1}ch")
-    cells = [left, _tag("div", picture, class_="marks", style=f"min-height:{panel.depth:.0f}pt")]
-    cells.append(_tag("div", *(_tag("span", text) for text in panel.values), class_="rows values"))
-    cells += [_along(x, across, across.values()), _tag("p", shortened(x.label, NAME_ROOM))]
+        left = tag("div", *ticks, class_="upright", style=f"width:{longest + 1}ch")
+    cells = [left, tag("div", picture, class_="marks", style=f"min-height:{panel.depth:.0f}pt")]
+    cells.append(tag("div", *(tag("span", text) for text in panel.values), class_="rows values"))
+    cells += [_along(x, across, across.values()), tag("p", shortened(x.label, NAME_ROOM))]
     cells += [_along(x, across, texts, color) for color, texts in panel.table]
-    label = _tag("p", shortened(y.label, NAME_ROOM), class_="above") if y.label else ""
-    key = _tag("ol", *(_tag("li", name) for _, _, name in panel.named)) if panel.named else ""
-    return _caption(panel) + label + _tag("div", *cells, class_="plot") + key
+    label = tag("p", shortened(y.label, NAME_ROOM), class_="above") if y.label else ""
+    key = tag("ol", *(tag("li", name) for _, _, name in panel.named)) if panel.named else ""
+    return _caption(panel) + label + tag("div", *cells, class_="plot") + key
 
 
 def _along(x: Axis, ticks: Iterable[float], texts: Iterable[str], color: str = "") -> Markup:
     pairs = zip(ticks, texts, strict=False)
-    spans = [_tag("span", text, style=f"left:{x.share(tick):.1%}") for tick, text in pairs]
+    spans = [tag("span", text, style=f"left:{x.share(tick):.1%}") for tick, text in pairs]
     kind = "level crowded" if len(spans) > 4 else "level"
-    return _tag("div", *spans, class_=kind, style=f"color:{color}" if color else None)
+    return tag("div", *spans, class_=kind, style=f"color:{color}" if color else None)
 
 
 def _legend(marks: Iterable[Mark]) -> Markup:
@@ -102,9 +106,9 @@ def _legend(marks: Iterable[Mark]) -> Markup:
         else:
             thin = isinstance(mark, chart.Line) or not getattr(mark, "filled", True)
             thin |= np.size(mark.x) + np.size(mark.y) == 1
-            sample = _tag("path", d="M0 6h20", **_stroke(mark, 1.6 if thin else 8))
-        entries.append(_tag("span", _tag("svg", sample), shortened(label, NAME_ROOM)))
-    return _tag("p", *entries, class_="legend") if entries else Markup()
+            sample = tag("path", d="M0 6h20", **_stroke(mark, 1.6 if thin else 8))
+        entries.append(tag("span", tag("svg", sample), shortened(label, NAME_ROOM)))
+    return tag("p", *entries, class_="legend") if entries else Markup()
 
 
 def _shapes(mark: Mark, across: Axis, up: Axis) -> Iterator[Markup]:
@@ -153,19 +157,19 @@ def _stroke(mark: Mark, weight: float) -> dict[str, Any]:
 
 def _stretched(path: str, **look: Any) -> Markup:
     """Return a path whose ``UNITS`` stretch over the chart, while its lines keep their weight."""
-    shape = _tag("path", d=path, vector_effect="non-scaling-stroke", **look)
-    return _tag("svg", shape, viewBox=f"0 0 {UNITS} {UNITS}", preserveAspectRatio="none")
+    shape = tag("path", d=path, vector_effect="non-scaling-stroke", **look)
+    return tag("svg", shape, viewBox=f"0 0 {UNITS} {UNITS}", preserveAspectRatio="none")
 
 
 def _at(x: Any, y: Any, *shapes: Markup) -> Markup:
     """Return shapes that keep their size, about a point."""
-    return _tag("svg", *shapes, x=f"{x:.1%}", y=f"{y:.1%}")
+    return tag("svg", *shapes, x=f"{x:.1%}", y=f"{y:.1%}")
 
 
 def _marker(x: float, y: float, mark: chart.Dots, size: float) -> Markup:
     look: Any = {"fill": mark.color, "transform": f"scale({PIXELS * size / 10:.2f})"}
     outline = MARKERS.get(mark.marker)
-    return _at(x, y, _tag("path", d=outline, **look) if outline else _tag("circle", r=5, **look))
+    return _at(x, y, tag("path", d=outline, **look) if outline else tag("circle", r=5, **look))
 
 
 def _points(x: Any, y: Any, step: str = "") -> list[str]:
@@ -190,18 +194,18 @@ def _diagram(sheet: Sheet) -> Markup:
         match shape:
             case Frame(box, fill, edge, radius):
                 place = dict(zip(("x", "y", "width", "height"), np.round(box, 1), strict=True))
-                shapes.append(_tag("rect", **place, rx=radius, fill=fill, stroke=edge))
+                shapes.append(tag("rect", **place, rx=radius, fill=fill, stroke=edge))
             case Area(corners, fill):
-                shapes.append(_tag("path", d=Route(corners).svg(), fill=fill))
+                shapes.append(tag("path", d=Route(corners).svg(), fill=fill))
             case Stroke(route, color, weight):
                 look: Any = {"fill": "none", "stroke": color, "stroke_width": round(weight, 1)}
-                shapes.append(_tag("path", d=route.svg(), **look))
+                shapes.append(tag("path", d=route.svg(), **look))
             case Words(x, y, text, size, color, align, bold):
                 look = {"font_size": size, "fill": color, "text_anchor": ANCHORS[align]}
                 look |= {"x": round(x, 1), "font_weight": "bold" if bold else None}
                 for n, line in enumerate(text.split("\n")):
                     level = y + size * (0.35 + 1.2 * (n - text.count("\n") / 2))
-                    shapes.append(_tag("text", line, y=round(level, 1), **look))
+                    shapes.append(tag("text", line, y=round(level, 1), **look))
     frame = {"viewBox": " ".join(f"{side:.0f}" for side in sheet.extent), "role": "img"}
     frame["style"] = f"max-width:{1.1 * sheet.extent.width:.0f}pt"
-    return _tag("svg", *shapes, class_="diagram", aria_label=sheet.title, **frame)
+    return tag("svg", *shapes, class_="diagram", aria_label=sheet.title, **frame)

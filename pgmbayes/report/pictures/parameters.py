@@ -14,22 +14,8 @@ from pgmbayes.families.abilities import Conjugate
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.posterior.record import Record
 from pgmbayes.posterior.sampled import SampledPosterior
-from pgmbayes.report.pictures.chart import (
-    AMBER,
-    GREY,
-    MIST,
-    RED,
-    SERIES,
-    SKY,
-    Axis,
-    Band,
-    Dots,
-    Line,
-    Mark,
-    Panel,
-    Panels,
-    Stairs,
-)
+from pgmbayes.report.pictures import chart
+from pgmbayes.report.pictures.chart import Axis, Dots, Line, Mark, Panel, Panels
 
 MOST_PANELS, DEFAULT_PANELS = 36, 6
 
@@ -156,15 +142,15 @@ def _density(
     marks: list[Mark] = []
     if one.draws is not None:
         heights = np.histogram(one.draws, bins)[0] / one.draws.size / np.diff(bins)
-        marks, tallest = [Stairs(bins, heights, SKY, label="draws")], heights.max()
+        marks, tallest = [chart.Stairs(bins, heights, chart.SKY, label="draws")], heights.max()
     if exact is not None:
         curve, tallest = exact.density(edges), max(tallest, exact.density(bins).max())
-        area = Band(middles, [0 * curve, curve], MIST)
+        area = chart.Band(middles, [0 * curve, curve], chart.MIST)
         marks = [area, *marks, Line(middles, curve, label="exact")]
     if prior is not None:
-        marks.append(Line(middles, prior.density(edges), GREY, dashed=True, label="prior"))
+        marks.append(Line(middles, prior.density(edges), chart.GREY, dashed=True, label="prior"))
     if mle is not None:
-        marks.append(Dots([mle], [0], AMBER, marker="^", size=8, label="maximum likelihood"))
+        marks.append(Dots([mle], [0], chart.AMBER, marker="^", size=8, label="maximum likelihood"))
     x, y = Axis(limits=(low - spare, high + spare)), Axis(limits=(0, 1.12 * tallest), ticks={})
     return Panel(one.label, "", marks, x, y, height=80)
 
@@ -180,11 +166,17 @@ def traces(posterior: SampledPosterior, *, of: Any = None) -> Panels:
         look: Any = {"weight": 0.45 if len(steps) > 400 else 0.8, "alpha": 0.75}
         for n, chain in enumerate(draws):
             marks.append(
-                Line(steps, chain, SERIES[n % len(SERIES)], label=f"chain {n + 1}", **look)
+                Line(
+                    steps,
+                    chain,
+                    chart.SERIES[n % len(chart.SERIES)],
+                    label=f"chain {n + 1}",
+                    **look,
+                )
             )
         if len(diverged):
             below = np.full(len(diverged), draws.min() - 0.1 * np.ptp(draws))
-            marks.append(Dots(diverged, below, RED, marker="|", label="divergence"))
+            marks.append(Dots(diverged, below, chart.RED, marker="|", label="divergence"))
         row = found.loc[[one.label]].iloc[0]
         note = f"R-hat {row['r_hat']:.3f}, bulk ESS {row['ess_bulk']:,.0f}"
         panels.append(Panel(one.label, note, marks, Axis(limits=(0, len(steps))), height=90))

@@ -32,6 +32,10 @@ class Box(NamedTuple):
     def bottom(self) -> float:
         return self.top + self.height
 
+    @property
+    def centre(self) -> Point:
+        return self.left + self.width / 2, self.top + self.height / 2
+
 
 class Route:
     """Vertices, and a letter of ``POINTS`` for each step. By default they are joined by lines."""
@@ -77,6 +81,14 @@ class Stroke(NamedTuple):
     color: str
     weight: float
 
+    def with_arrow(self) -> tuple["Stroke", Area]:
+        """Return the stroke a little shorter, and the head that takes it to its end."""
+        *points, tip = self.route.vertices
+        along = (tip - points[-1]) / np.hypot(*(tip - points[-1])) * (4 + 1.1 * self.weight)
+        beside = np.array([-along[1], along[0]]) * 0.52
+        shorter = self._replace(route=Route([*points, tip - 0.9 * along], self.route.steps))
+        return shorter, Area([tip, tip - along + beside, tip - along - beside], self.color)
+
 
 class Words(NamedTuple):
     """Lines of text whose middle is at the height ``y``."""
@@ -102,13 +114,6 @@ class Sheet:
 
     def add(self, *shapes: Frame | Area | Stroke | Words) -> None:
         self.shapes += shapes
-
-    def arrow(self, route: Route, color: str, weight: float) -> None:
-        *points, tip = route.vertices
-        along = (tip - points[-1]) / np.hypot(*(tip - points[-1])) * (4 + 1.1 * weight)
-        beside = np.array([-along[1], along[0]]) * 0.52
-        self.add(Stroke(Route([*points, tip - 0.9 * along], route.steps), color, weight))
-        self.add(Area([tip, tip - along + beside, tip - along - beside], color))
 
 
 def elbows(corners: Sequence[Point], radius: float = 6) -> Route:
