@@ -23,6 +23,7 @@ def table_gains(
     kept: Array,
     alpha: Array,
     spread: bool,
+    testing: bool,
 ) -> tuple[Array, Array]:
     """Compare a discrete child given each set of parents with the child given the first few.
 
@@ -31,11 +32,17 @@ def table_gains(
     those rows' weight. With pseudo-counts ``alpha`` by state, the gain is in log marginal
     likelihood, and ``spread`` divides them among the configurations. A set reuses the cells of the
     members that it shares, from the left, with the set before it.
+
+    With ``testing``, each set has one member beyond its baseline, and the degrees of freedom of
+    their G-test take the place of the rows.
     """
     gains, rows, states = np.empty(len(kept)), np.empty(len(kept)), sizes[child]
-    depth = np.diff(starts).max() + 1
-    cells, strides = np.empty((depth, len(weights)), np.int32), np.full(depth, states)
-    path, table, known = np.full(depth, -1), np.zeros(states), np.empty((states + 1, _REMEMBERED))
+    depth = 1
+    for s in range(len(kept)):
+        depth = max(depth, starts[s + 1] - starts[s] + 1)
+    cells, table = np.empty((depth, len(weights)), np.int32), np.zeros(states)
+    path, strides = np.empty(depth, np.int64), np.empty(depth, np.int64)
+    known, path[0], strides[0] = np.empty((states + 1, _REMEMBERED)), -1, states
     for row in range(len(weights)):
         cells[0, row] = codes[child, row]
     baseline, baseline_of = 0.0, -1
@@ -54,11 +61,14 @@ def table_gains(
             table = np.zeros(strides[size])
         if fewer_rows or baseline_of != kept[s]:
             few = table[: strides[kept[s]]]
-            baseline = _fit(cells[kept[s]], cells[size], weights, few, alpha, spread, known)[0]
+            _count(cells[kept[s]], cells[size], weights, few)
+            baseline = _fit(cells[kept[s]], few, alpha, spread, known)[0]
             baseline_of = -1 if fewer_rows else kept[s]
         own = table[: strides[size]]
-        value, rows[s] = _fit(cells[size], cells[size], weights, own, alpha, spread, known)
-        gains[s] = value - baseline
+        _count(cells[size], cells[size], weights, own)
+        freedom = _freedom(own, cells[size - 1], states, strides[size - 1]) if testing else 0.0
+        value, weight = _fit(cells[size], own, alpha, spread, known)
+        gains[s], rows[s] = value - baseline, freedom if testing else weight
     return gains, rows
 
 
@@ -68,25 +78,74 @@ def _refine(cells: Array, codes: Array, stride: int, refined: Array) -> None:
         refined[row] = -1 if (cells[row] | codes[row]) < 0 else cells[row] + stride * codes[row]
 
 
-@compiled(nogil=True, error_model="numpy")
-def _fit(
-    cells: Array,
-    used: Array,
-    weights: Array,
-    table: Array,
-    alpha: Array,
-    spread: bool,
-    known: Array,
-) -> tuple[float, float]:
-    """Count the rows into ``table``, score it, and leave it all zeros again."""
+@compiled(nogil=True)
+def _count(cells: Array, used: Array, weights: Array, table: Array) -> None:
     for row in range(len(cells)):
         if used[row] >= 0:
             table[np.uint32(cells[row])] += weights[row]
+
+
+@compiled(nogil=True, error_model="numpy")
+def _freedom(table: Array, cells: Array, states: int, stride: int) -> float:
+    """Return the mean of the G statistic under independence, given the margins of each stratum.
+
+    The table's axes are the tested parent, the strata and the child, and ``cells`` places each row
+    on the last two. A stratum that should have five rows in each cell has the usual degrees of
+    freedom. A sparse one has far fewer, and counting them all would let a large set separate any
+    pair.
+    """
+    others, freedom = len(table) // stride, 0.0
+    own, theirs = np.empty(states), np.empty(others)
+    occupied = np.zeros(stride)
+    for cell in cells:
+        occupied[max(cell, 0)] = 1
+    for first in range(0, stride, states):
+        kinds = 0.0
+        for i in range(states):
+            kinds += occupied[first + i]
+        if kinds < 2:
+            continue
+        own[:], theirs[:], total = 0.0, 0.0, 0.0
+        for j in range(others):
+            for i in range(states):
+                count = table[first + j * stride + i]
+                own[i], theirs[j], total = own[i] + count, theirs[j] + count, total + count
+        usual, mean, least = 0.0, 0.0, np.inf
+        for a in own:
+            for b in theirs:
+                if 0 < a < total and 0 < b < total:
+                    least = min(least, a * b / total)
+                    usual += (1 - a / total) * (1 - b / total)
+                    mean += _mean_deviance(a, b, total)
+        freedom += usual if least >= 5 else mean
+    return freedom
+
+
+@compiled(nogil=True, error_model="numpy")
+def _mean_deviance(a: float, b: float, total: float) -> float:
+    """Return the mean of ``2 n ln(n / E n)`` for a hypergeometric count with these margins."""
+    expected, mean, mass, chance = a * b / total, 0.0, 0.0, 1.0
+    if expected > 10:
+        return (1 - a / total) * (1 - b / total) * total / (total - 1)
+    n = max(0.0, a + b - total)
+    while chance > 1e-6 * mass:
+        mean, mass = mean + (chance * n * math.log(n) if n > 1 else 0.0), mass + chance
+        chance *= max(a - n, 0) * max(b - n, 0) / ((n + 1) * (total - a - b + n + 1))
+        n += 1
+    return max(2 * (mean / mass - expected * math.log(expected)), 0.0)
+
+
+@compiled(nogil=True, error_model="numpy")
+def _fit(
+    cells: Array, table: Array, alpha: Array, spread: bool, known: Array
+) -> tuple[float, float]:
+    """Score the counts of some rows' ``cells``, and leave the ``table`` all zeros again."""
     states = len(known) - 1
     configurations = len(table) // states
     scale = 1 / configurations if spread else 1.0
-    known.fill(np.inf)
-    value, rows, alphas = 0.0, 0.0, alpha.sum()
+    known[:], value, rows, alphas = np.inf, 0.0, 0.0, 0.0
+    for own in alpha:
+        alphas += own
     for i in range(min(configurations, len(cells))):
         # A table with more rows than the data is visited through the data.
         first = states * (i if configurations <= len(cells) else max(cells[i], 0) // states)
@@ -107,6 +166,53 @@ def _fit(
             else:
                 value, rows = value - known[state, small], rows + total
     return value, rows
+
+
+@compiled(nogil=True, error_model="numpy")
+def cell_moments(
+    codes: Array, values: Array, weights: Array, sizes: Array, discrete: Array, numbers: Array
+) -> tuple[Array, Array, Array]:
+    """Return the counts, means and scatter of some columns of ``values``, in the complete rows.
+
+    The cells run over the configurations that occur of all but the last of ``discrete`` and, within
+    those, over the states of that last one. It is -1 where there is no such variable.
+    """
+    rows, width, stride = len(weights), len(numbers), 1
+    cells, states = np.zeros(rows, np.int32), 1 if discrete[-1] < 0 else sizes[discrete[-1]]
+    for variable in discrete[::-1]:
+        if variable >= 0:
+            _refine(cells, codes[variable], np.int32(stride), cells)
+            stride *= sizes[variable]
+    for number in numbers:
+        for row in range(rows):
+            cells[row] = -1 if math.isnan(values[number, row]) else cells[row]
+    places, size = np.zeros(stride, np.int32), 0
+    for row in range(rows):
+        if cells[row] >= 0 and places[cells[row]] == 0:
+            for state in range(states):
+                size += 1
+                places[cells[row] - cells[row] % states + state] = size
+        cells[row] = places[cells[row]] - 1 if cells[row] >= 0 else -1
+    size = max(size, states)
+    count, mean = np.zeros(size), np.zeros((size, width))
+    scatter, step = np.zeros((size, width, width)), np.empty(width)
+    _count(cells, cells, weights, count)
+    for i in range(width):
+        for row in range(rows):
+            if cells[row] >= 0:
+                mean[cells[row], i] += weights[row] * values[numbers[i], row]
+        for cell in range(size):
+            mean[cell, i] /= max(count[cell], 1e-300)
+    for row in range(rows):
+        own = cells[row]
+        if own >= 0:
+            for i in range(width):
+                step[i] = values[numbers[i], row] - mean[own, i]
+            for i in range(width):
+                weighted = weights[row] * step[i]
+                for j in range(width):
+                    scatter[own, i, j] += weighted * step[j]
+    return count, mean, scatter
 
 
 @compiled(nogil=True, error_model="numpy")

@@ -17,13 +17,13 @@ import scipy
 
 from pgmbayes.data.parent_set import MAX_CELLS, ParentSet
 from pgmbayes.data.rows import Rows, code_type
-from pgmbayes.data.schema import EMPTY, Array, Discrete, Label, Schema, Variable
+from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.data.statistics.sufficient import Moments, outer, summarise
 from pgmbayes.families.default_priors import pooled_variance, residuals
 from pgmbayes.families.normal_inverse_gamma import NO_SPREAD
 from pgmbayes.families.prior import Prior
 from pgmbayes.families.protocol import Family
-from pgmbayes.structure.kernels import eliminate, regression_gains, table_gains
+from pgmbayes.structure.kernels import cell_moments, eliminate, regression_gains, table_gains
 from pgmbayes.structure.regression_scores import RegressionScores, scored_families
 from pgmbayes.structure.scores import (
     between_clusters,
@@ -74,6 +74,15 @@ class Regressions:
         own, moments = slice(self.columns[0, -1], self.columns[0, -1] + 1), self.moments
         return Moments(moments.count, moments.mean[..., own], moments.scatter[..., own, own])
 
+    def by_set(self) -> tuple[Array, Array, Array]:
+        """Return the counts, means and scatter of each set's own numbers, one set after another."""
+        whole, own = self.moments, self.columns
+        cells = np.arange(whole.count.size).reshape(*whole.count.shape, 1)
+        width, states = whole.mean.shape[-1], whole.count.shape[1]
+        rows = (cells * width + own[:, None, None]).reshape(-1, states, own.shape[1])
+        scatter = whole.scatter.take(rows[..., None] * width + rows[..., None, :] % width)
+        return whole.count.take(rows[..., 0] // width), whole.mean.take(rows), scatter
+
     def residual_squares(self) -> Array:
         """Return what least squares leaves, ``(sets, *cells)``, with ``r^2`` capped below 1."""
         count, scatter, child = self.moments.count, self.moments.scatter, self.columns[0, -1]
@@ -108,18 +117,24 @@ class Batches:
         return np.array([not self.rows.observed(name).all() for name in self.rows.schema])
 
     def table_gains(
-        self, child: int, sets: Sequence[Places], kept: Array, alpha: Any = (), spread: bool = False
+        self,
+        child: int,
+        sets: Sequence[Places],
+        kept: Array,
+        alpha: Any = (),
+        spread: bool = False,
+        testing: bool = False,
     ) -> tuple[Array, Array]:
         """Return the gain and the rows of each set for a discrete child: see the kernel."""
-        table = (self._codes, self._weights, self.sizes, self.has_empty)
-        return table_gains(*table, child, *ragged(sets), kept, np.array(alpha, float), spread)
+        table = (self._codes, self._weights, self.sizes, self.has_empty, child, *ragged(sets))
+        return table_gains(*table, kept, np.array(alpha, float), spread, testing)
 
     def regressions(
         self, child: int, sets: Sequence[Places], split: int | None = None
     ) -> Iterator[Regressions]:
         """Group the sets of a continuous child. As a parent, ``split`` gets its own axis."""
         states, gaps, complete = self._kinds
-        special, groups = states | gaps, defaultdict(list)
+        special, groups, sizes = states | gaps, defaultdict(list), self.sizes.tolist()
         for place, parents in enumerate(sets):
             groups[special.intersection(parents), len(parents)].append(place)
         wanted: dict[frozenset[int], set[int]] = defaultdict(set)
@@ -127,12 +142,11 @@ class Batches:
             wanted[shared].update([child], *(sets[place] for place in places))
         for (shared, _), places in groups.items():
             discrete, used = tuple(sorted(shared & states)), wanted[shared] - states
-            few = math.prod(self.sizes[p] for p in discrete) <= FEW_CONFIGURATIONS
+            few = math.prod(sizes[p] for p in discrete) <= FEW_CONFIGURATIONS
             order = complete if few and not used & gaps else tuple(sorted(used))
             moments = self._moments(discrete, split if split in discrete else None, order)
-            members = np.fromiter(chain.from_iterable((*sets[i], child) for i in places), np.int64)
-            columns = np.searchsorted(order, members[self.sizes[members] == 0])
-            columns = columns.reshape(len(places), -1)
+            members = [p for i in places for p in (*sets[i], child) if not sizes[p]]
+            columns = np.searchsorted(order, members).reshape(len(places), -1)
             step = max(1, BATCH_CELLS // moments.count.size)
             for i in range(0, len(places), step):
                 yield Regressions(places[i : i + step], moments, columns[i : i + step])
@@ -156,17 +170,21 @@ class Batches:
         return self._kept[key]
 
     def _summarised(self, discrete: Places, split: int | None, numbers: Places) -> Moments:
-        """The configurations that occur become the states of one new variable."""
-        variables: Any = self.variables
-        cell, complete = self.rows.cells([variables[p] for p in discrete if p != split])
-        occurring, codes = np.unique(cell * complete, return_inverse=True)
-        merged = Discrete(object(), tuple(range(len(occurring))))
-        members = [variables[p] for p in (numbers if split is None else (split, *numbers))]
-        columns = {variable.name: self.rows.columns[variable.name] for variable in members}
-        columns[merged.name] = np.where(complete, codes, EMPTY)
-        rows = Rows(Schema((merged, *members)), columns, self.rows.weights)
-        found: Any = summarise(rows, ParentSet(members[-1], (merged, *members[:-1])))
-        return found.reshaped((len(occurring), -1))
+        states = np.array([*(p for p in discrete if p != split), -1 if split is None else split])
+        table = self._codes, self._values, self._weights, self.sizes
+        count, mean, scatter = cell_moments(*table, states, self._number_of[list(numbers)])
+        return Moments(count, mean, scatter).reshaped(
+            (-1, self.sizes[split] if states[-1] >= 0 else 1)
+        )
+
+    @cached_property
+    def _number_of(self) -> Array:
+        """The place of each number among the numbers."""
+        return np.cumsum(self.sizes == 0) - 1
+
+    @cached_property
+    def _values(self) -> Array:
+        return np.array([self.rows.columns[v.name] for v in self.rows.schema.continuous], float)
 
     @cached_property
     def _weights(self) -> Array:
@@ -177,7 +195,7 @@ class Batches:
         """A row per variable, up to the last discrete one."""
         places = np.flatnonzero(self.sizes)
         kind = np.promote_types(code_type(self.sizes.max()), np.int16)
-        codes = np.zeros((places[-1] + 1, len(self.rows)), kind)
+        codes = np.zeros((places.max(initial=-1) + 1, len(self.rows)), kind)
         for place in places:
             codes[place] = self.rows.columns[self.variables[place].name]
         return codes

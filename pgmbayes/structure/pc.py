@@ -4,8 +4,8 @@ The tests are likelihood-ratio tests, run for many conditioning sets at once.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, combinations, count, islice
 
 import numpy as np
@@ -220,41 +220,40 @@ def p_values(batches: Batches, x: int, y: int, given: list[Places]) -> Array:
     fits = np.flatnonzero(configurations * (sizes[x] or 1) * (sizes[y] or 1) <= MOST_CELLS)
     sets = [sets[i] for i in fits]
     if sets and sizes[y]:
-        gains = batches.table_gains(y, sets, np.array([len(own) - 1 for own in sets]))[0]
-        found[fits] = _chi_square_tail(
-            2 * gains / effect, (sizes[x] - 1) * (sizes[y] - 1) * configurations[fits]
-        )
+        kept = np.array([len(own) - 1 for own in sets])
+        gains, freedom = batches.table_gains(y, sets, kept, testing=True)
+        found[fits] = _chi_square_tail(2 * gains / effect, freedom)
     elif sets:
+        alike = defaultdict(list)
         for group in batches.regressions(y, sets, x if sizes[x] else None):
-            found[fits[group.which]] = _of_regressions(group, bool(sizes[x]), effect)
+            alike[group.slopes].append(group)
+        for groups in alike.values():
+            which = [place for group in groups for place in group.which]
+            found[fits[which]] = _of_regressions(groups, bool(sizes[x]), effect)
     return found
 
 
-def _of_regressions(large: Regressions, is_split: bool, effect: float) -> Array:
+def _of_regressions(groups: list[Regressions], is_split: bool, effect: float) -> Array:
     """The statistic is scaled to its exact mean (Bartlett), so that small cells keep the level."""
-    moments = large.moments
-    counted = has_spread(large.child) & (moments.count > large.slopes + 1)
-    if not counted.all():
-        scatter = moments.scatter * counted[..., None, None]
-        large = replace(large, moments=Moments(moments.count * counted, moments.mean, scatter))
-    if is_split:
-        small = replace(large, moments=large.moments.pooled((1,)))
-    else:
-        small = replace(large, columns=np.delete(large.columns, -2, axis=1))
-    (few, few_mean, few_free), (all_, all_mean, all_free) = _deviance(small), _deviance(large)
-    if (freedom := all_free - few_free) <= 0:
-        return np.ones(len(large.which))
-    return _chi_square_tail((few - all_) * freedom / (few_mean - all_mean) / effect, freedom)
+    cells = [len(group.moments.count) for group in groups for _ in group.which]
+    owners = np.repeat(np.arange(len(cells)), cells)
+    large = Moments(*map(np.concatenate, zip(*(group.by_set() for group in groups), strict=True)))
+    counted, width = has_spread(large), large.mean.shape[-1]
+    large = Moments(large.count * counted, large.mean, large.scatter * counted[..., None, None])
+    columns = np.arange(width)[None]
+    small = (large.pooled((1,)), columns) if is_split else (large, np.delete(columns, -2, axis=1))
+    deviance, mean, free = _deviance(*small, owners) - _deviance(large, columns, owners)
+    return _chi_square_tail(-deviance * free / np.where(free < 0, mean, 1) / effect, -free)
 
 
-def _deviance(group: Regressions) -> tuple[Array, float, int]:
-    """Return ``sum n ln(RSS / n)``, its mean under unit variances, and the free parameters."""
-    used = group.moments.count > 0
-    count = group.moments.count[used]
-    deviance = np.log(group.residual_squares()[:, used] / count) @ count
-    mean = count @ (scipy.special.digamma((count - group.slopes - 1) / 2) + np.log(2 / count))
-    return deviance, float(mean), len(count) * (group.slopes + 2)
+def _deviance(moments: Moments, columns: Array, owners: Array) -> Array:
+    """Return by set ``sum n ln(RSS / n)``, its mean under unit variances, and the parameters."""
+    used, width = moments.count > 0, columns.shape[1]
+    count, squares = moments.count[used], Regressions([], moments, columns).residual_squares()
+    mean = scipy.special.digamma((count - width) / 2) + np.log(2 / count)
+    terms = count * np.log(squares[0, used] / count), count * mean, np.full(len(count), width + 1)
+    return np.array([np.bincount(owners[used.nonzero()[0]], t, owners[-1] + 1) for t in terms])
 
 
-def _chi_square_tail(statistic: Array, freedom: Array | int) -> Array:
-    return np.where(freedom > 0, scipy.special.chdtrc(freedom, np.maximum(statistic, 0)), 1.0)
+def _chi_square_tail(statistic: Array, freedom: Array) -> Array:
+    return np.where(freedom > 1e-9, scipy.special.chdtrc(freedom, np.maximum(statistic, 0)), 1.0)

@@ -31,6 +31,26 @@ def test_discrete_pairs_get_the_g_test():
     assert p_value(frame, "a", "b", "c") == pytest.approx(stats.chi2.sf(g, 2))
 
 
+def sparse_table(seed, rows, strength):
+    """Skewed states that share a cause, beside two other columns that thin their table out."""
+    rng = np.random.default_rng(seed)
+    z, u, v = rng.integers(6, size=(3, rows))
+    x = np.minimum(rng.poisson(0.3 + z / 4), 6)
+    y = np.minimum(rng.poisson(0.3 + z / 4 + strength * x), 6)
+    return pd.DataFrame({"x": x, "y": y, "z": z, "u": u, "v": v}).astype("category")
+
+
+@pytest.mark.parametrize("given", ["z", "zu", "zuv"])
+def test_sparse_tables_keep_the_level_and_find_a_strong_link(given):
+    rows = pb.fit(sparse_table(0, 200 * 1000, 0), dict.fromkeys("xyzuv")).record.rows
+    x, y, *others = map(rows.schema.positions.get, "xy" + given)
+    samples = (Batches(rows.take(slice(i, None, 200))) for i in range(200))
+    found = np.array([p_values(sample, x, y, [tuple(others)])[0] for sample in samples])
+    assert (found < 0.05).mean() < 0.08
+    assert 0.35 < (found < 0.5).mean() < 0.65
+    assert p_value(sparse_table(1, 1000, 1), "x", "y", *given) < 0.05
+
+
 def test_numbers_get_the_test_of_partial_correlation():
     frame = mixed_table(0, 60)
     x, y = (frame[n] - np.polyval(np.polyfit(frame["e"], frame[n], 1), frame["e"]) for n in "df")
