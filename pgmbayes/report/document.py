@@ -26,6 +26,7 @@ from pgmbayes.disclosure.pages import Shown
 from pgmbayes.errors import PgmBayesError, PgmBayesWarning, require_share
 from pgmbayes.inference.survival import Survival
 from pgmbayes.model.description import prior_lines
+from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.report import tables
 from pgmbayes.report.blocks import bar, cell, fold, page, paragraph, table, tag
 from pgmbayes.report.findings import associations, findings, overall, subject
@@ -225,7 +226,7 @@ class Report:
                 yield markup(averages)
 
     def classes(self) -> Iterator[Markup]:
-        if hidden := self.posterior.model.hidden:
+        if hidden := self.record.attached(HiddenClasses):
             sorts = series([f"{count} classes of {name}" for name, count in hidden.states.items()])
             text = f"The model sorts the rows into {sorts}, which no column records."
             text += " The rows support that number best." if len(hidden.tried) > 1 else ""
@@ -322,7 +323,7 @@ class Report:
             more = first_of(MOST_NODES, len(self.names), "variable")
             yield fold("The estimates", paragraph(f"{tables.how_to_read(self.prob)} {more}"), *each)
             yield fold("The priors", paragraph("\n".join(prior_lines(record)), "code"))
-        if hidden := posterior.model.hidden:
+        if hidden := record.attached(HiddenClasses):
             yield fold("The search for the hidden classes", *tables.hidden_classes(hidden))
         yield _compared(
             "computation", self.check, *(self._chains() if posterior._has_chains else ())

@@ -85,7 +85,7 @@ def _posterior(posterior: Posterior) -> Iterator[Markup]:
         yield from map(paragraph, posterior.notes)
         return
     yield paragraph(f"{run} {tables.how_to_read()}", "note")
-    yield from tables.hidden_classes(posterior.model.hidden)
+    yield from tables.hidden_classes(posterior.record.attached(HiddenClasses))
     for place, node in enumerate(islice(posterior.schema, MOST_NODES)):
         yield tables.estimates(posterior, node, MOST_PARAMETERS, place == 0)
     more = first_of(MOST_NODES, len(posterior.schema), "variable")

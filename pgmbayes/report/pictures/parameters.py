@@ -89,6 +89,7 @@ class Marginal:
 
 def densities(posterior: Posterior, *, of: Any = None) -> Panels:
     """Draw a panel per parameter. What one lacks, such as an exact posterior, is left out."""
+    posterior = posterior._fitted
     record, exact, panels = posterior.record, _exact_marginals(posterior), []
     for one in _chosen_parameters(posterior, of):
         parent_set, prior = record.parent_sets[one.node], record.families[one.node]
