@@ -182,15 +182,15 @@ class Answer(Displayed):
         return iter(self.states)
 
     def __getitem__(self, state: Any) -> float:
-        variables = self._discrete
+        variables, table = self._discrete, self._table
         if not self._joint or (len(variables) == 1 and not isinstance(state, tuple)):
-            return float(self._table[variables[0].code(state)])
+            return table.item(variables[0].code(state))
         if not isinstance(state, tuple) or len(state) != len(variables):
             raise DataError(
                 f"This answer takes a tuple with a state of each of "
                 f"{listing(v.name for v in variables)}, not {state!r}."
             )
-        return float(self._table[tuple(map(Discrete.code, variables, state))])
+        return table.item(*map(Discrete.code, variables, state))
 
     @property
     def table(self) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """All marginals from the tree that a network keeps, against the full joint."""
 
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,13 +15,27 @@ from tests.inference.oracle import Enumerated, chance, random_evidence, random_n
 
 
 def warmed(asked):
-    asked.marginals(), asked.marginals()
+    asked.marginals(), asked.marginals(), asked.marginals()
     return asked
 
 
-@settings(max_examples=40)
+AS_IF = {
+    "small": {"SMALL_TREE": 10**6},
+    "sparse": {"SMALL_TREE": 0, "SPARSE_CELL": 0},
+    "large": {"SMALL_TREE": 0, "SPARSE_CELL": 0, "SMALL_CLIQUE": -100, "NARROW_MAPS": 0},
+    "sliced": {"SMALL_TREE": 0, "SPARSE_CELL": 10**6},
+}
+
+
+@pytest.mark.parametrize("kind", AS_IF)
+@settings(max_examples=25)
 @given(st.integers(0, 2**32).map(np.random.default_rng), st.sampled_from([0.0, 0.4]))
-def test_changing_evidence_matches_enumeration(rng, zeros):
+def test_changing_evidence_matches_enumeration(kind, rng, zeros):
+    with patch.multiple(sparse_tree, **AS_IF[kind]):
+        compare_with_enumeration(rng, zeros)
+
+
+def compare_with_enumeration(rng, zeros):
     network = warmed(random_network(rng, discrete=7, zeros=zeros))
     for _ in range(3):
         evidence = random_evidence(rng, network)
@@ -31,16 +46,6 @@ def test_changing_evidence_matches_enumeration(rng, zeros):
             continue
         for name, answer in network.marginals(**evidence).items():
             assert answer[1] == pytest.approx(truth.probability(**{name: 1}), rel=1e-9, abs=1e-12)
-
-
-def test_the_narrow_maps_of_a_large_tree_give_the_same_answers(monkeypatch):
-    monkeypatch.setattr(sparse_tree, "SHORT_MAP", 1)
-    monkeypatch.setattr(sparse_tree, "SMALL_TREE", 1)
-    network = warmed(random_network(np.random.default_rng(0), discrete=7))
-    *_, last = network.schema
-    truth = Enumerated(network, given={last: 0})
-    for name, answer in network.marginals({last: 0}).items():
-        assert answer[1] == pytest.approx(truth.probability(**{name: 1}), rel=1e-9)
 
 
 def test_new_evidence_needs_no_new_plan(monkeypatch):

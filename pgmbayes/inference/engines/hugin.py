@@ -43,12 +43,14 @@ class Arithmetic:
 def _sum(table: Array, axes: tuple[int, ...]) -> Array:
     """A large table is summed one run of axes at a time, which keeps the inner loops long."""
     if table.size < LARGE:
-        return np.add.reduce(table, axes)
+        return np.add.reduce(table, axes, table.dtype)
     shape, outer = table.shape, 1
     for summed, run in groupby(range(len(shape)), axes.__contains__):
         length = math.prod(shape[axis] for axis in run)
         if not summed:
             outer *= length
+        elif length > 1 and table.dtype == bool:
+            table = table.reshape(outer, length, -1).any(axis=1)
         elif length > 1:
             table, ones = table.reshape(outer, length, -1), np.ones(length)
             table = table[..., 0] @ ones if table.shape[-1] == 1 else ones @ table
@@ -59,19 +61,14 @@ def _shares(table: Array, axes: tuple[int, ...]) -> Array:
     return table / np.maximum(np.add.reduce(table, axes), SMALLEST)
 
 
-PLAIN = Arithmetic(
-    1.0,
-    SMALLEST,
-    lambda f: f.table,
-    np.multiply,
-    np.divide,
-    _sum,
-    log,
-    _shares,
-)
+PLAIN = Arithmetic(1.0, SMALLEST, lambda f: f.table, np.multiply, np.divide, _sum, log, _shares)
 LOGS = Arithmetic(
     0.0, LOWEST, lambda f: f.logs, np.add, np.subtract, log_sum, np.asarray, normalised
 )
+POSSIBLE = Arithmetic(
+    True, False, lambda f: f.table > 0, np.multiply, np.multiply, _sum, np.asarray, _shares
+)
+"""Booleans, which say only whether a cell can occur."""
 
 
 def propagate(tree: Tree, factors: Sequence[Factor]) -> tuple[Array, list[Array]]:

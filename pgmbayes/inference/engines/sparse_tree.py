@@ -1,147 +1,180 @@
-"""The junction tree of a whole network of tables, calibrated once and kept without its zeros.
+"""The junction tree of a whole network of tables, kept without its zeros for all marginals.
 
 Evidence only rules more cells out, so the cells that are zero with no evidence can be dropped for
-good, as Hugin's compression does. A potential is then a flat array, and a map gives each of its
-cells a place in a separator: to sum is ``bincount``, and to absorb is a look-up and a product.
-``KeptTree`` decides when such a tree is worth making and using.
+good, as Hugin's compression does. All potentials are then one flat array, and a map gives each cell
+its place in a separator: to sum is ``bincount``, and to absorb is a look-up and a product. Small
+cliques at the same depth send their messages together.
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import TooLarge
-from pgmbayes.inference.engines.hugin import PLAIN, SMALLEST, Propagation
+from pgmbayes.inference.engines.hugin import POSSIBLE, SMALLEST, Propagation, propagate
 from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.factors.factor import Factor
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.plan import Engine, Plan, plan_for
 
-SHORT_MAP, SMALL_TREE = 4096, 2**21
-"""If a tree's maps hold more than the second number, each that is longer than the first is kept in
-the smallest type that holds it, and widened whenever it is used."""
-MOST_CELLS = 2**24
-CELLS_PER_NODE = 10_000
-"""Planning a question takes about as long, per node, as propagating this number of cells."""
-CELLS_PER_TRY = 2_000
-"""With more cells than this for each node, a second heuristic soon repays its time."""
+SMALL_CLIQUE = 1024
+"""Up to this number of cells, the calls take longer than the arithmetic."""
+MOST_CELLS, NARROW_MAPS = 2**24, 2**20
+"""The most cells of a tree, and the number of kept ones beyond which its maps take half the room."""
+CELLS_PER_NODE = 2_000
+"""For each node, the calls on full tables take about as long as this number of their cells."""
+SPARSE_CELL, MAKING = 1.6, 2.5
+"""What a sparse cell costs beside a full one, and what making a tree costs beside one question."""
+SMALL_TREE = 200
+"""A tree with at most this many cells for each node is as quick to make as a question's plan."""
 
 
-class _Edge(NamedTuple):
-    """A separator's potential, and the maps to it from the cells of its two cliques."""
+class _Link(NamedTuple):
+    """Some cells of cliques and of their parents, each with its place among the separators'."""
 
-    child: int
-    parent: int
-    potential: Array
-    from_child: Array
-    from_parent: Array
+    children: slice | Array
+    from_children: Array
+    parents: slice | Array
+    from_parents: Array
+    size: int
 
-
-class _Home(NamedTuple):
-    """The smallest clique that holds a variable, and the variable's state in each of its cells.
-
-    ``span`` is its place among the states of all variables.
-    """
-
-    clique: int
-    states: Array
-    span: slice
+    @staticmethod
+    def joined(links: Sequence["_Link"]) -> "_Link":
+        """Return as one several links, whose cells are slices."""
+        *starts, size = accumulate((link.size for link in links), initial=0)
+        below, from_below, above, from_above, _ = zip(*links, strict=True)
+        return _Link(
+            *_gathered(below, from_below, starts), *_gathered(above, from_above, starts), size
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class SparseTree:
-    """Each clique's marginal with no evidence. An edge comes before the one above it."""
+    """The product of each clique's factors, and the links from the leaves to the roots.
 
-    potentials: list[Array]
-    edges: list[_Edge]
-    homes: dict[Label, _Home]
+    ``homes`` has the cells of the smallest clique that holds each variable, and its state in each.
+    """
+
+    potentials: Array
+    links: list[_Link]
+    homes: dict[Label, tuple[slice, Array]]
+    sizes: Mapping[Label, int]
 
     @staticmethod
     @np.errstate(under="raise")
-    def of(plan: Plan, parameters: Parameters) -> "SparseTree":
-        """Calibrate a plan that wants each variable. An underflow raises, since it is no zero."""
+    def of(plan: Plan, factors: Sequence[Factor], possible: Propagation | None) -> "SparseTree":
+        """Take a plan that wants each variable, and any marks of the cells that can occur."""
         tree, sizes = plan.tree, plan.graph.sizes
-        dense = Propagation(tree, plan.factors(parameters, Evidence()), PLAIN)
-        dense.collect()
-        dense.distribute(everywhere=True)
         shapes = [tuple([sizes[name] for name in clique.variables]) for clique in tree.cliques]
-        kept, potentials = [], []
-        for c, shape in enumerate(shapes):
-            table = _spread(dense.potentials.pop(c)[..., 0, 0], shape)
-            kept.append(_interleaved((table > 0).nonzero()[0]))
-            potentials.append(table.take(kept[c]))
-
-        ends = [(c, own.parent.clique) for c, own in enumerate(tree.cliques) if own.parent]
-        large = sum(len(kept[c]) for pair in ends for c in pair) > SMALL_TREE
-
-        def mapped(c: int, places: Array) -> Array:
-            if large and math.prod(shapes[c]) > SHORT_MAP:
-                places = places.astype(np.min_scalar_type(places.max()))
-            return _spread(places, shapes[c]).take(kept[c])
-
-        edges, homes, start = [], {}, 0
-        for c, clique in enumerate(tree.cliques):
+        kept = (
+            [np.arange(clique.cells) for clique in tree.cliques]
+            if possible is None
+            else [
+                _interleaved(_spread(possible.potentials[c][..., 0, 0], own).nonzero()[0])
+                for c, own in enumerate(shapes)
+            ]
+        )
+        at = list(map(_reader, shapes, kept))
+        cells = [slice(*ends) for ends in pairwise(accumulate(map(len, kept), initial=0))]
+        potentials, depths = np.ones(cells[-1].stop), [0] * len(cells)
+        kind = np.int32 if len(potentials) > NARROW_MAPS else np.intp
+        levels = defaultdict[tuple[int, int], list[_Link]](list)
+        for c, clique in reversed(list(enumerate(tree.cliques))):
+            for f, place in clique.factors:
+                table = factors[f].table.transpose(place.inward)[place.spread]
+                potentials[cells[c]] *= at[c](table[..., 0, 0])
             if (seat := clique.parent) is not None:
-                shape = shapes[c][clique.own :]
-                table = _spread(dense.separators[c][..., 0, 0], shape)
-                places = (table > 0).cumsum().reshape(shape) - 1
-                maps = mapped(c, places), mapped(seat.clique, places[seat.spread])
-                edges.append(_Edge(c, seat.clique, table[table > 0], *maps))
-        for (name,), seat in zip(plan.wanted, tree.answers, strict=True):
-            assert seat is not None
-            states = mapped(seat.clique, np.arange(sizes[name])[seat.spread])
-            homes[name] = _Home(seat.clique, states, slice(start, start := start + sizes[name]))
-        return SparseTree(potentials, edges, homes)
+                shape, above = shapes[c][clique.own :], seat.clique
+                marks = possible.separators[c][..., 0, 0] if possible else np.True_
+                places = _spread(marks, shape).cumsum().reshape(shape) - 1
+                places = places.astype(kind, copy=False)
+                maps = at[c](places[(None,) * clique.own]), at[above](places[seat.spread])
+                depths[c], alone = depths[above] + 1, sum(map(len, maps)) > SMALL_CLIQUE
+                link = _Link(cells[c], maps[0], cells[above], maps[1], places.item(-1) + 1)
+                levels[depths[c], c if alone else -1].append(link)
+        ordered = (levels[key] for key in sorted(levels, reverse=True))
+        links = [_Link.joined(own) if own[1:] else own[0] for own in ordered]
+        homes = {
+            name: (cells[seat.clique], at[seat.clique](np.arange(sizes[name])[seat.spread]))
+            for (name,), seat in zip(plan.wanted, tree.answers, strict=True)
+            if seat
+        }
+        return SparseTree(potentials, links, homes, sizes)
 
     @np.errstate(under="raise", over="raise", invalid="raise")
     def marginals(self, evidence: Evidence, names: list[Label]) -> list[Array]:
         """Return each variable's distribution.
 
         It raises ``FloatingPointError`` if the evidence is impossible, or too unlikely for plain
-        probabilities. Only the cliques that evidence reaches send anything.
+        probabilities.
         """
-        changed: dict[int, Array] = {}
-
-        def multiply(c: int, factor: Array) -> None:
-            changed[c] = np.multiply(factor, changed.get(c, self.potentials[c]), factor)
-
+        held, sent = self.potentials.copy(), []
         for name, code in evidence.values.items():
-            multiply(self.homes[name].clique, (self.homes[name].states == code).astype(float))
+            cells, states = self.homes[name]
+            held[cells] *= states == code
         for name, weights in evidence.likelihoods.items():
-            multiply(self.homes[name].clique, weights[:, 0].take(self.homes[name].states))
-        sent = {}
-        for child, parent, before, from_child, from_parent in self.edges:
-            if child in changed:
-                after = np.bincount(from_child, changed[child], len(before))
-                multiply(parent, _taken(after / before, from_parent))
-                sent[child] = np.maximum(after, SMALLEST)
-        if not all(changed[root].any() for root in changed.keys() - sent.keys()):
-            raise FloatingPointError
-        for child, parent, before, from_child, from_parent in reversed(self.edges):
-            if parent in changed:
-                after = np.bincount(from_parent, changed[parent], len(before))
-                multiply(child, _taken(after / sent.get(child, before), from_child))
-        homes, (places, owners) = self.homes, self._reading
-        cells = np.concatenate([changed.get(c, self.potentials[c]) for c, _, _ in homes.values()])
-        sums = np.bincount(places, cells, len(owners))
-        sums /= np.bincount(owners, sums).take(owners)
-        return [sums[homes[name].span] for name in names]
+            cells, states = self.homes[name]
+            held[cells] *= weights[:, 0][states]
+        for children, from_children, parents, from_parents, size in self.links:
+            sent.append(message := np.bincount(from_children, held[children], size))
+            if isinstance(parents, slice):
+                held[parents] *= message.take(from_parents)
+            else:
+                np.multiply.at(held, parents, message.take(from_parents))
+        for children, from_children, parents, from_parents, size in reversed(self.links):
+            after = np.bincount(from_parents, held[parents], size)
+            held[children] *= (after / np.maximum(sent.pop(), SMALLEST)).take(from_children)
+        read, places, owners, spans = self._reading
+        sums = np.bincount(places, held[read], len(owners))
+        sums /= np.bincount(owners, sums)[owners]
+        return [sums[spans[name]] for name in names]
 
     @cached_property
-    def _reading(self) -> tuple[Array, Array]:
-        """The state that each cell of each home adds to, and the variable of each state."""
-        homes = self.homes.values()
-        places = np.concatenate([home.states.astype(np.intp) + home.span.start for home in homes])
-        return places, np.repeat(range(len(homes)), [span.stop - span.start for *_, span in homes])
+    def _reading(self) -> tuple[Array, Array, Array, dict[Label, slice]]:
+        """The homes' cells, the state of each, each state's variable, and each variable's states."""
+        sizes = [self.sizes[name] for name in self.homes]
+        ends, (cells, states) = (
+            [*accumulate(sizes, initial=0)],
+            zip(*self.homes.values(), strict=True),
+        )
+        spans = dict(zip(self.homes, map(slice, ends, ends[1:]), strict=True))
+        return *_gathered(cells, states, ends[:-1]), np.repeat(range(len(sizes)), sizes), spans
 
 
-def _taken(values: Array, places: Array) -> Array:
-    """NumPy indexes more slowly when it is left to widen a narrow map itself."""
-    return values[places.astype(np.intp, copy=False)]
+def _gathered(
+    cells: Sequence[slice], maps: Sequence[Array], starts: list[int]
+) -> tuple[Array, Array]:
+    """Return the positions in some slices, and their maps as one, each moved on by its start."""
+    places = np.concatenate(maps) + np.repeat(starts, list(map(len, maps)))
+    return np.concatenate([np.arange(own.start, own.stop) for own in cells]), places
+
+
+def _reader(shape: tuple[int, ...], kept: Array) -> Callable[[Array], Array]:
+    """Return the function that reads, at a clique's kept cells, an array that broadcasts to it.
+
+    Where few cells are kept, a place is the sum of two: one from the first axes, and one from the rest.
+    """
+    if math.prod(shape) <= 4 * len(kept) + SMALL_CLIQUE:
+        return lambda array: _spread(array, shape)[kept]
+    half = len(shape) // 2
+    first, rest = np.divmod(kept.astype(np.uint32), np.uint32(math.prod(shape[half:])))
+
+    def read(array: Array) -> Array:
+        halves = array.shape[:half], array.shape[half:]
+        high, low = (np.arange(math.prod(s)).reshape(s) for s in halves)
+        places = _spread(high * low.size, shape[:half]).take(first)
+        places += _spread(low, shape[half:]).take(rest)
+        return array.ravel().take(places)
+
+    return read
 
 
 def _spread(array: Array, shape: tuple[int, ...]) -> Array:
@@ -154,7 +187,7 @@ def _spread(array: Array, shape: tuple[int, ...]) -> Array:
 
 def _interleaved(cells: Array) -> Array:
     """Take the cells from seven places in turn: additions to one sum must wait for each other."""
-    if len(cells) <= SHORT_MAP:
+    if len(cells) <= SMALL_CLIQUE:
         return cells
     even = len(cells) - len(cells) % 7
     return np.concatenate([cells[:even].reshape(7, -1).T.ravel(), cells[even:]])
@@ -162,13 +195,14 @@ def _interleaved(cells: Array) -> Array:
 
 @dataclass(eq=False)
 class KeptTree:
-    """Answers from one ``SparseTree``.
+    """Answers from one tree over all variables, which is planned once.
 
-    Making it costs a few questions' time, so that is left until a second question is asked.
+    A small one is made sparse at once. A large one waits for a second question, and is made sparse
+    only if that is quicker than slicing the observed variables out of its full tables.
     """
 
     parameters: Parameters
-    _asked: bool = field(default=False, init=False)
+    _asked: int = field(default=0, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptTree, (self.parameters,)
@@ -177,40 +211,76 @@ class KeptTree:
         """Return each variable's distribution, or None if the question needs a plan of its own."""
         if self.parameters.graph.schema.continuous or evidence.cut:
             return None
-        asked, self._asked = self._asked, True
+        self._asked += 1
+        if not (self._is_small or self._asked > 1) or (plan := self._plan) is None:
+            return None
         with suppress(FloatingPointError):
-            if asked and self._plan and self._pays(evidence) and self._tree:
+            if (self._is_small or self._pays(plan, evidence)) and self._tree:
                 return self._tree.marginals(evidence, names)
-        return None
+        factors = [_sliced(factor, evidence) for factor in self._factors]
+        log_total, tables = propagate(plan.tree, factors)
+        rank = plan.graph.rank
+        return [tables[rank[name]][:, 0, 0] for name in names] if log_total > -np.inf else None
+
+    def _planned(self, order: str) -> tuple[float, Plan]:
+        """Return a heuristic's plan, after the number of its cells for each node."""
+        graph = self.parameters.graph
+        wanted = tuple([(name,) for name in graph.rank])
+        plan = plan_for(graph, Evidence(), wanted, Engine(order=order), whole=True)
+        with suppress(TooLarge):
+            return plan.triangulation.cells / len(wanted), plan
+        return math.inf, plan
+
+    @cached_property
+    def _is_small(self) -> bool:
+        return self._planned("min-weight")[0] <= SMALL_TREE
 
     @cached_property
     def _plan(self) -> Plan | None:
-        graph, best, least = self.parameters.graph, None, MOST_CELLS
-        wanted = tuple([(name,) for name in graph.rank])
-        for order in ("min-weight", "weighted-min-fill"):
-            if best is None or least > CELLS_PER_TRY * len(wanted):
-                plan = plan_for(graph, Evidence(), wanted, Engine(order=order), whole=True)
-                with suppress(TooLarge):
-                    if plan.triangulation.cells <= least:
-                        best, least = plan, plan.triangulation.cells
-        return best
+        cells, plan = first = self._planned("min-weight")
+        if cells > CELLS_PER_NODE:
+            cells, plan = min(first, self._planned("weighted-min-fill"), key=lambda own: own[0])
+        return plan if cells * len(plan.wanted) <= MOST_CELLS else None
+
+    @cached_property
+    def _factors(self) -> list[Factor]:
+        assert self._plan is not None
+        return self._plan.factors(self.parameters, Evidence())
+
+    @cached_property
+    def _possible(self) -> tuple[Propagation, float]:
+        """The marks of the cells that can occur, and their number."""
+        assert self._plan is not None
+        found = Propagation(self._plan.tree, self._factors, POSSIBLE)
+        found.collect()
+        found.distribute(everywhere=True)
+        marks, cliques = found.potentials.items(), found.tree.cliques
+        return found, sum(np.count_nonzero(own) / own.size * cliques[c].cells for c, own in marks)
 
     @cached_property
     def _tree(self) -> SparseTree | None:
         assert self._plan is not None
         with suppress(FloatingPointError):
-            return SparseTree.of(self._plan, self.parameters)
+            possible = None if self._is_small else self._possible[0]
+            return SparseTree.of(self._plan, self._factors, possible)
         return None
 
-    def _pays(self, evidence: Evidence) -> bool:
-        """Say whether it is quicker than a tree from which the observed variables are sliced."""
-        assert self._plan is not None
-        sizes, known = self.parameters.graph.sizes, evidence.values
-        if self._plan.triangulation.cells <= CELLS_PER_NODE * len(sizes):
-            return True
-        sliced = sum(
+    def _pays(self, plan: Plan, evidence: Evidence) -> bool:
+        """Say whether the sparse tree is quicker. At the second question it must repay its making."""
+        sizes, known = plan.graph.sizes, evidence.values
+        kept = self._possible[1] * (MAKING if self._asked == 2 else 1) * SPARSE_CELL
+        sliced = (
             math.prod([sizes[name] for name in clique.variables if name not in known])
-            for clique in self._plan.tree.cliques
+            for clique in plan.tree.cliques
         )
-        kept = sum(map(len, self._tree.potentials)) if self._tree else math.inf
-        return kept <= 2 * sliced + CELLS_PER_NODE * len(sizes)
+        calls = CELLS_PER_NODE * len(sizes)
+        return kept <= calls or kept <= calls + sum(sliced)
+
+
+def _sliced(factor: Factor, evidence: Evidence) -> Factor:
+    """Return a node's table with its soft evidence, and with one state on each observed axis."""
+    (scope, table, _), known = factor, evidence.values
+    if scope[-1] in evidence.likelihoods:
+        table = table * evidence.likelihoods[scope[-1]][..., None]
+    states = [slice(known[n], known[n] + 1) if n in known else slice(None) for n in scope]
+    return Factor(scope, table[*states])

@@ -65,6 +65,7 @@ class _Elimination:
         self.names = list(dict.fromkeys(name for scope in scopes for name in scope))
         number = {name: v for v, name in enumerate(self.names)}
         self.sizes = [sizes[name] for name in self.names]
+        self.alike = len(set(self.sizes)) == 1
         self.neighbours: list[set[int]] = [set() for _ in self.names]
         for scope in scopes:
             members = [number[name] for name in scope]
@@ -82,13 +83,16 @@ class _Elimination:
         if self.weights[v] > MAX_CELLS:
             return math.inf
         around = self.neighbours[v]
-        return sum(len(around - self.neighbours[u]) - 1 for u in around)
+        missing = map(around.difference, map(self.neighbours.__getitem__, around))
+        return sum(map(len, missing)) - len(around)
 
     def weighted_fill(self, v: int) -> float:
         """The same, with each edge counted as the product of its ends' states."""
         if self.weights[v] > MAX_CELLS:
             return math.inf
         around, sizes = self.neighbours[v], self.sizes
+        if self.alike:
+            return sizes[v] ** 2 * self.fill(v)
         return sum(
             sizes[u] * (sum(map(sizes.__getitem__, around - self.neighbours[u])) - sizes[u])
             for u in around
