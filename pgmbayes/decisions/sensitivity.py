@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,13 @@ from pgmbayes.families.dirichlet import Dirichlet
 from pgmbayes.families.prior import Prior, stated
 from pgmbayes.inference import routes
 from pgmbayes.inference.delta import derivatives as derivatives_by_node
-from pgmbayes.inference.density import Density
+from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.ensemble import Ensemble
-from pgmbayes.inference.events import Range
-from pgmbayes.inference.evidence import Evidence, code_event
-from pgmbayes.inference.planning.plan import TREE
+from pgmbayes.inference.evidence import BESIDE, Evidence
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.question import Question
-from pgmbayes.inference.source import Ask, Found, Source
-from pgmbayes.inference.summaries import equal_tailed, figure
+from pgmbayes.inference.source import Ask, Source
+from pgmbayes.inference.summaries import equal_tailed, figure, quantiles
 
 SPREAD = 0.2
 MAX_PROBABILITIES = 20_000
@@ -39,8 +36,9 @@ component, so that none is stepped over, however narrow."""
 
 NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(4)
 
-PARTS = 5
-"""The number of equally likely ranges that stand for a number that is no Gaussian mixture."""
+PARTS, PILOT_BATCHES = 5, 2
+"""The number of equally likely ranges that stand for a number that is no Gaussian mixture, and the
+batches of particles that say where they end."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -233,9 +231,7 @@ def expected_information(
     target = discrete_target(ensemble, variable, evidence).name
     asked, sources = names_in(ensemble.schema, candidates), [own for own, _ in ensemble.members]
     names = [name for name in asked if name != target and name not in evidence.values]
-    drawn = np.empty((len(names), sum((own.draws or own.main).size for own in sources)))
-    for place, name in enumerate(names):
-        drawn[place] = np.hstack([_mutual_information(s, evidence, target, name) for s in sources])
+    drawn = np.hstack([_mutual_information(own, evidence, target, names) for own in sources])
     frame = with_interval("information", drawn.mean(axis=1), drawn, prob)
     if sources[0].draws is None:
         frame = frame[["information"]]
@@ -262,14 +258,33 @@ def with_interval(name: str, point: Array, drawn: Array, prob: float) -> pd.Data
     return pd.DataFrame({name: point, "lower": lower, "upper": upper})
 
 
-def _mutual_information(source: Source, evidence: Evidence, target: Label, other: Label) -> Array:
-    """Return ``H(target) - E[H(target | other)]`` in nats, as ``(draws,)``."""
+def _mutual_information(
+    source: Source, evidence: Evidence, target: Label, names: list[Label]
+) -> Array:
+    """Return ``H(target) - E[H(target | name)]`` in nats, as ``(names, draws)``."""
+    sizes, plain = source.graph.sizes, routes.is_plain(source, evidence)
+    numbers = [name for name in names if name not in sizes]
+    found = {name: _with_gaussian(source, evidence, target, name) for name in numbers if plain}
+    cuts = {} if plain or not numbers else _cuts(source, evidence, numbers)
+    rest = [name for name in names if name not in found]
+    asks = [Ask((target, name), cuts={name: cuts[name]} if name in cuts else {}) for name in rest]
+    for name, answer in zip(rest, routes.distributions(source, evidence, asks), strict=True):
+        joint: Any = answer.drawing() if answer.drawing else answer.predictive
+        found[name] = _information_in(joint.reshape(*np.shape(answer.predictive), -1))  # type: ignore[arg-type]
+    return np.reshape([found[name] for name in names], (-1, (source.draws or source.main).size))
+
+
+def _cuts(source: Source, evidence: Evidence, numbers: list[Label]) -> dict[Label, Array]:
+    """Return the cuts between the ``PARTS`` of some numbers, in standard units."""
+    particles = Sampler(source.main.mean, evidence, kept=numbers).particles(PILOT_BATCHES)
+    levels = np.arange(1, PARTS) / PARTS
+    found = (quantiles(particles.columns[name], particles.weights, levels) for name in numbers)
+    return {name: np.unique(own + BESIDE) for name, own in zip(numbers, found, strict=True)}
+
+
+def _with_gaussian(source: Source, evidence: Evidence, target: Label, other: Label) -> Array:
+    """Return the mutual information with a mixture of Gaussians, as ``(draws,)``."""
     parameters, graph = source.draws or source.main, source.graph
-    if other in graph.sizes:
-        joint = _by_state_and_draw(routes.distribution(source, evidence, Ask((target, other))))
-        return _information_in(joint.reshape(graph.sizes[target], graph.sizes[other], -1))
-    if not routes.is_plain(source, evidence):
-        return _information_in(_joint_in_ranges(source, evidence, target, other))
     question = Question(graph, evidence, ((target, other),))
     components = question.solve(parameters)[1][0][:3]
     count = components.shape[1]
@@ -280,28 +295,6 @@ def _mutual_information(source: Source, evidence: Evidence, target: Label, other
     return np.concatenate(
         [_information_in(_joint_on_grid(part, graph.sizes[target])) for part in parts]
     )
-
-
-def _by_state_and_draw(found: Found) -> Array:
-    """Return ``(states, draws)``, with one draw for a network."""
-    assert not isinstance(found.predictive, Density)
-    return found.drawing() if found.drawing else np.reshape(found.predictive, (-1, 1))
-
-
-def _joint_in_ranges(source: Source, evidence: Evidence, target: Label, other: Label) -> Array:
-    """Return the joint with a number's ranges, as ``(states, ranges, draws)``."""
-    density = routes.distribution(source, evidence, Ask((other,))).predictive
-    assert isinstance(density, Density)
-    cuts = {density.quantile(part / PARTS) for part in range(1, PARTS)}
-    columns = []
-    for ends in pairwise([-np.inf, *sorted(cuts), np.inf]):
-        event = code_event(source.graph.schema, {other: Range(*ends)})
-        chance = _by_state_and_draw(routes.probability(source, evidence, event, TREE))[0]
-        if chance.max() > 0:
-            given = routes.distribution(source, evidence.within(event), Ask((target,)))
-            columns.append(chance * _by_state_and_draw(given))
-    joint = np.stack(columns, axis=1)
-    return joint / joint.sum(axis=(0, 1))
 
 
 def _information_in(joint: Array) -> Array:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from pgmbayes.errors import PgmBayesError
 from pgmbayes.inference import routes
 from pgmbayes.inference.engines.elimination import best_assignment
 from pgmbayes.inference.engines.sampler import Sampler
-from pgmbayes.inference.engines.simulation import Particles
 from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of
@@ -148,8 +146,7 @@ def _candidates(ensemble: Ensemble, evidence: Evidence, names: tuple[Label, ...]
             continue
         if _is_exact(at_mean := Source(source.main.mean), evidence, list(names)):
             found.append(tuple(map(_exactly(at_mean, evidence, list(names))[0].get, names)))
-        sampler = Sampler(source.main.mean, evidence, [Ask(names * 2)])
-        particles = Particles.joined(list(islice(sampler.batches(), BATCHES)))
+        particles = Sampler(source.main.mean, evidence, kept=names).particles(BATCHES)
         stacked = np.column_stack([particles.columns[name] for name in names])
         states, which = np.unique(stacked, axis=0, return_inverse=True)
         best = np.argsort(-np.bincount(which.ravel(), particles.weights))[:CANDIDATES]

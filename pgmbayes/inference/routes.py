@@ -71,18 +71,26 @@ def distribution(source: Source, evidence: Evidence, ask: Ask, engine: Engine = 
 def marginals(
     source: Source, evidence: Evidence, names: Sequence[Label], engine: Engine = TREE
 ) -> list[Found]:
-    """Return each variable's distribution. Those that need simulation share their particles."""
+    """Return each variable's distribution."""
     source = source if engine.simulates else _chained(source, evidence, names)
     if not engine.simulates and is_plain(source, evidence):
         with _pointing_to_simulation():
             return exact_marginals(source, evidence, list(names), engine)
-    asks = [Ask((name,)) for name in names]
-    found = [
-        None
-        if engine.simulates
-        else _without_simulation(source, _focused(source, evidence, a.names, engine), a, engine)
-        for a in asks
-    ]
+    return distributions(source, evidence, [Ask((name,)) for name in names], engine)
+
+
+def distributions(
+    source: Source, evidence: Evidence, asks: Sequence[Ask], engine: Engine = TREE
+) -> list[Found]:
+    """Answer some questions. Those that need simulation share their particles."""
+
+    def by_itself(ask: Ask) -> Found | None:
+        if engine.simulates or ask.cuts:
+            return None
+        own = _chained(source, evidence, ask.names)
+        return _without_simulation(own, _focused(own, evidence, ask.names, engine), ask, engine)
+
+    found = list(map(by_itself, asks))
     left = [ask for ask, answer in zip(asks, found, strict=True) if answer is None]
     simulated = iter(importance.answers(source, evidence, left) if left else ())
     return [answer or next(simulated) for answer in found]

@@ -5,7 +5,7 @@ returns a ``Found``, whose ``Accuracy`` says how it was computed.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -32,11 +32,13 @@ BATCHES = 20
 class Ask(NamedTuple):
     """The joint of some discrete variables, one number, or else an ``event`` about the variables.
 
-    An event is answered as a variable with two states: it happens, or it does not.
+    An event is answered as a variable with two states: it happens, or it does not. With ``cuts``,
+    the joint is simulated, and takes each number that they name in the ranges between its cuts.
     """
 
     names: tuple[Label, ...]
     event: Evidence | None = None
+    cuts: Mapping[Label, Array] | None = None
 
 
 @dataclass(frozen=True, eq=False)

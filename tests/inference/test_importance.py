@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.inference.engines import deviations, sampler
+from pgmbayes.inference.engines import deviations, importance, sampler
 from pgmbayes.inference.factors import parameters
 from tests.inference.oracle import burglary, chance, random_network
 from tests.inference.regressions import fitted
@@ -71,6 +71,7 @@ def test_gradients_stand_in_for_reweighting(monkeypatch):
     ask = fitted().probability
     close = ask({"y": True}, {"n": pb.above(3), "s": "ill"})
     monkeypatch.setattr(parameters, "MOST_REWEIGHTED", 0)
+    monkeypatch.setattr(importance, "WANTED_EFFECTIVE", 20_000)
     found = ask({"y": True}, {"n": pb.above(3), "s": "ill"}, engine="simulation")
     assert not np.allclose(found.draws, close.draws, atol=1e-5, rtol=0)
     assert np.abs(found.draws - close.draws).max() < 0.3 * close.draws.std()

@@ -1,18 +1,22 @@
 """An adaptive CPD's distribution in each row and draw, and the gradient of its log density."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pgmbayes.budget import runs
 from pgmbayes.data.schema import Array
 from pgmbayes.families.adaptive.cells import TOLERANCE, Cells
 from pgmbayes.families.adaptive.form import SHARED_BLOCK, Form
 from pgmbayes.families.adaptive.tree import directions
 from pgmbayes.families.distributions import States
 from pgmbayes.families.protocol import Values
+
+DRAWS_AT_ONCE = 32
+"""The coefficients of this many draws stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +46,10 @@ class Splits:
     @cached_property
     def location(self) -> Array:
         """The shared predictor, ``(rows, draws)``."""
-        terms, shared = self.design[:, 1:], self.values["shared"]
-        if self.draw is None:
-            found = terms @ shared.T
+        if self.shape[1] == 1:
+            found = self.single[SHARED_BLOCK][:, None].copy()
         else:
-            found = np.einsum("rt,rt->r", terms, shared[self.draw])[:, None]
+            found = self.design[:, 1:] @ self.values["shared"].T
         return self._with_states(found, SHARED_BLOCK, slice(None))
 
     def _with_states(self, odds: Array, split: int, rows: Array | slice) -> Array:
@@ -65,12 +68,36 @@ class Splits:
 
     @cached_property
     def single(self) -> dict[int, Array]:
-        """Under one draw, the log odds of every split that has terms of its own, by split."""
-        wide = np.flatnonzero(self.form.widths > 1)
-        own = np.zeros((len(wide), len(self.form.terms)))
-        for row, split in zip(own, wide.tolist(), strict=True):
-            row[: self.form.widths[split]] = self._own(split)[0]
-        return dict(zip(wide.tolist(), own @ self.design.T, strict=True))
+        """With one draw for each row, the shared predictor and the splits' own terms, by split."""
+        draw = np.zeros(self.shape[0], np.intp) if self.draw is None else self.draw
+        splits = np.flatnonzero(self.form.widths > 1).tolist()
+        splits += [SHARED_BLOCK] if "shared" in self.values else []
+        # Particles that branch from one row are neighbours, and often have the same parents.
+        is_new = np.diff(draw, prepend=-1) != 0
+        for column in self.columns:
+            is_new[1:] |= column[1:] != column[:-1]
+        distinct = np.flatnonzero(is_new)
+        found = np.empty((len(distinct), len(splits)))
+        for some in runs(len(distinct), len(self.form.terms)):
+            rows = distinct[some]
+            design = self.form.terms.design([own[rows] for own in self.columns], len(rows))
+            for span, coefficients in self._by_draw(splits, draw[rows]):
+                np.matmul(design[span], coefficients.T, out=found[some][span])
+        found = found if is_new.all() else found[is_new.cumsum() - 1]
+        return dict(zip(splits, found.T, strict=True))
+
+    def _by_draw(self, splits: list[int], draw: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield each run of rows with one draw, and its coefficients as ``(splits, terms)``."""
+        starts = np.flatnonzero(np.diff(draw, prepend=-1))
+        spans = list(map(slice, starts.tolist(), [*starts[1:].tolist(), len(draw)]))
+        matrices = np.zeros((min(len(starts), DRAWS_AT_ONCE), len(splits), len(self.form.terms)))
+        for some in runs(len(starts), 1, DRAWS_AT_ONCE):
+            used = draw[starts[some]]
+            for place, split in enumerate(splits):
+                own = self.values["shared"] if split == SHARED_BLOCK else self._own(split)
+                first = int(split == SHARED_BLOCK)
+                matrices[: len(used), place, first : first + own.shape[1]] = own[used]
+            yield from zip(spans[some], matrices, strict=False)
 
     def _own(self, split: int) -> Array:
         start = self.form.offsets[split]
@@ -81,13 +108,10 @@ class Splits:
         form, width = self.form, self.form.widths[split]
         if not width:
             return self.at(self.values["right"][:, form.offsets[split]], rows)
-        if self.draw is not None:
-            own = self._own(split)[self.draw[rows]]
-            odds = np.einsum("rt,rt->r", self.design[rows, :width], own)[:, None]
-        elif width == 1:
-            odds = np.repeat(self._own(split).T, len(rows), axis=0)
+        if width == 1:
+            odds = self.at(self._own(split)[:, 0], rows) + np.zeros((len(rows), 1))
         elif self.shape[1] == 1:
-            odds = self.single[split].take(rows)[:, None]
+            odds = self.single[split][rows, None]
         else:
             odds = self.design.T[:width].take(rows, axis=1).T @ self._own(split).T
         odds = self._with_states(odds, split, rows)
@@ -108,7 +132,7 @@ class Splits:
         rows = rows * (self.shape[0] > 1)
         if draw is None or self.shape[1] == 1:
             found = self.right(split, rows)
-            return np.broadcast_to(found, (len(rows), self.shape[1]))
+            return found if len(found) == len(rows) else found.repeat(len(rows), axis=0)
         rows, which = np.unique(rows, return_inverse=True)
         return np.broadcast_to(self.right(split, rows), (len(rows), columns))[which, draw, None]
 
@@ -116,7 +140,7 @@ class Splits:
         """Return the probability of each leaf and, if asked, that of the leaves before it."""
         shape = np.broadcast_shapes(leaf.shape, self.shape)
         leaf = np.broadcast_to(leaf, (shape[0], leaf.shape[1]))
-        order = np.argsort(leaf, axis=None, kind="stable")
+        order = np.argsort(leaf.astype(np.min_scalar_type(len(self.form.tree))), None, "stable")
         ends = np.searchsorted(leaf.ravel()[order], self.form.tree.spans)
         mass = np.ones((leaf.size, shape[1] // leaf.shape[1]))
         before = np.zeros(mass.shape)
@@ -127,7 +151,8 @@ class Splits:
             if cumulative:
                 before[cut:stop] += mass[cut:stop] * (1 - right[cut - start :])
             mass[cut:stop] *= right[cut - start :]
-        back = np.argsort(order)
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
         return mass[back].reshape(shape), (before[back] if cumulative else before).reshape(shape)
 
     def descend(self, levels: Array) -> tuple[Array, Array]:
@@ -240,47 +265,42 @@ def gradient(splits: Splits, x: Array, weights: Array) -> Values:
     A regression's part is attenuated, so that it stands for the mean gradient over all draws.
     """
     form = splits.form
-    floor = form.trend.floor if form.trend else None
+    leaf = form.leaf(residual := form.residual(x, splits.columns))
+    # In the order of their leaves, the rows that reach a split are one run of the design.
+    order = np.argsort(leaf, kind="stable")
+    splits = replace(splits, columns=[column[order] for column in splits.columns])
+    floor, weights = form.trend.floor if form.trend else None, weights[:, order]
     # A value that the floor has raised says nothing of how long the tails are.
-    free = floor is None or x > floor + TOLERANCE
-    x = form.residual(x, splits.columns)
+    free, x = floor is None or x[order] > floor + TOLERANCE, residual[order]
     found = {key: np.zeros((len(weights), *a.shape[1:])) for key, a in splits.values.items()}
-    wide = np.flatnonzero(form.widths > 1).tolist()
-    residuals = np.zeros((len(wide) + 1, len(x)))
+    shared = np.zeros(len(x))
 
-    def add_states(split: int, rows: Array, residual: Array) -> None:
+    def add_states(split: int, rows: slice, residual: Array) -> None:
         for slots in (
             form.effects.slots(split, splits.columns, rows).values() if form.effects else ()
         ):
             np.add.at(found["state"].T, slots, (weights[:, rows] * residual).T)
 
-    for split, (rows, right) in enumerate(form.tree.routes(form.leaf(x))):
-        chance = splits.right(split, rows)[:, 0]
-        residual, start = right - chance, form.offsets[split]
-        if not form.widths[split]:
+    for split, (first, cut, stop) in enumerate(form.tree.ends(leaf[order]).tolist()):
+        rows, places = slice(first, stop), np.arange(first, stop)
+        chance, width = splits.right(split, places)[:, 0], form.widths[split]
+        residual, start = (places >= cut) - chance, form.offsets[split]
+        if not width:
             found["right"][:, start] = weights[:, rows] @ residual / (chance * (1 - chance))
             continue
         if split in form.rules_by_split:
-            said = directions(form.rules_by_split[split], splits.columns, rows)
+            said = directions(form.rules_by_split[split], splits.columns, places)
             slope = weights[:, rows] @ (-said * residual / (chance * (1 - chance)))
             found["exception"][:, list(form.rules_by_split).index(split)] = slope
             residual = residual * (said == 0)
         residual = residual * form.attenuation[split]
-        residuals[-1, rows] += form.loadings[split] * residual
+        shared[rows] += form.loadings[split] * residual
         add_states(split, rows, residual)
-        if split in wide:
-            residuals[wide.index(split), rows] = residual
-        else:
-            found["own"][:, start] = weights[:, rows] @ residual
-    add_states(SHARED_BLOCK, np.arange(len(x)), residuals[-1])
-    if len(form.regressions):
-        stacked = (weights[:, None] * residuals).reshape(-1, len(x))
-        slopes = (stacked @ splits.design).reshape(len(weights), len(residuals), -1)
-        for place, split in enumerate(wide):
-            start, width = form.offsets[split], form.widths[split]
-            found["own"][:, start : start + width] = slopes[:, place, :width]
-        if "shared" in found:
-            found["shared"] = slopes[:, -1, 1:]
+        terms = splits.design[rows, :width]
+        found["own"][:, start : start + width] = (weights[:, rows] * residual) @ terms
+    add_states(SHARED_BLOCK, slice(None), shared)
+    if "shared" in found:
+        found["shared"] = (weights * shared) @ splits.design[:, 1:]
     if form.cells and "tail" in found:
         depths, length = np.array(form.cells.beyond(x))[form.cells.open], splits.values["tail"].T
         found["tail"] = weights @ (free * (depths > 0) * (depths - length) / length**2).T

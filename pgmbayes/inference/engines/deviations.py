@@ -69,12 +69,9 @@ class Deviations:
     def _rests_on_tail(self, name: Label) -> bool:
         """Say whether the answer is the mean of a long tail, which is far from linear in a draw."""
         asks, particles = self.sampler.asks, self.particles
-        if (
-            len(asks) != 1
-            or asks[0].event
-            or asks[0].names != (name,)
-            or name in self.draws.graph.sizes
-        ):
+        if [(ask.names, ask.event) for ask in asks] != [
+            ((name,), None)
+        ] or name in self.draws.graph.sizes:
             return False
         squares = (particles.columns[name] - particles.columns[name] @ particles.weights) ** 2
         return bool(squares**2 @ particles.weights > LONG_TAIL * (squares @ particles.weights) ** 2)
@@ -115,7 +112,7 @@ class Deviations:
         else:
             some = self.particles.thinned(count)
             run, cells = partial(self._reweighted, some, self._log_weights(self._plan[0], some)), 0
-        cells = max(cells, count * max(map(sampler.outputs, sampler.asks), default=1) // 4, count)
+        cells = max(cells, count * max(sampler.outputs, default=1) // 4, count)
         parts = [run(self.draws.take(some)) for some in runs(self.draws.size, cells)]
         return run(sampler.mean), Halves(*(np.concatenate(a, -1) for a in zip(*parts, strict=True)))
 
@@ -126,17 +123,16 @@ class Deviations:
         return lambda parameters: some.log_weights[:, None] + ratios(parameters)
 
     def _reweighted(self, some: Particles, log_weights: Callable, parameters: Parameters) -> Halves:
-        values = (self.sampler.values(ask, parameters, some) for ask in self.sampler.asks)
-        return _halves(values, log_weights(parameters), parameters.size)
+        return _halves(
+            self.sampler.values(parameters, some), log_weights(parameters), parameters.size
+        )
 
     def _simulated(self, levels: Array, parameters: Parameters) -> Halves:
         count, size = levels.shape[1], parameters.size
         draw = np.repeat(np.arange(size), count)
         some = self.sampler.forward(parameters, np.tile(levels, size), draw)
-        values = (
-            self.sampler.values(ask, parameters, some, draw).reshape(-1, size, count).swapaxes(1, 2)
-            for ask in self.sampler.asks
-        )
+        found = self.sampler.values(parameters, some, draw)
+        values = (own.reshape(-1, size, count).swapaxes(1, 2) for own in found)
         return _halves(values, some.log_weights.reshape(size, count).T, size)
 
     def first_order(self) -> Array:
@@ -145,15 +141,15 @@ class Deviations:
         It is the covariance of a particle's answer with its change in log probability.
         """
         sampler, mean = self.sampler, self.sampler.mean
-        total = np.zeros((sum(map(sampler.outputs, sampler.asks)) + 1, self.draws.size))
+        total = np.zeros((sum(sampler.outputs) + 1, self.draws.size))
         if not (nodes := self._plan[1]):
             return total
         some = self.particles.thinned(
             min(len(self.particles), int(3 * self.particles.ess) + BATCH // 8)
         )
-        values = [sampler.values(ask, mean, some)[..., 0] for ask in sampler.asks]
-        centred = [value - (value @ some.weights)[:, None] for value in values]
-        weights = np.vstack([*centred, np.ones(len(some))]) * some.weights
+        values = sampler.stacked(mean, some)
+        centred = values - (values @ some.weights)[:, None]
+        weights = np.vstack([centred, np.ones(len(some))]) * some.weights
         slices = runs(len(some), 1, min(BATCH, -(-len(some) // 2)))
         parts = [(some.take(part), weights[:, part]) for part in slices]
         for name in nodes:
@@ -175,7 +171,7 @@ class Deviations:
         for name in nodes:
             ratios = some.reweighting(sampler.mean, [name])(few)
             logs = logs + log_sum(ratios, -1)[:, None] - np.log(few.size)
-        values = [sampler.values(ask, sampler.mean, some) for ask in sampler.asks]
+        values = list(sampler.values(sampler.mean, some))
         base, found = (_halves(values, own, 1) for own in (some.log_weights[:, None], logs))
         change = np.vstack(found.whole) - np.vstack(base.whole)
         # These few draws are off the mean of all, by as much as the first order says.

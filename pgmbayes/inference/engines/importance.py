@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmbayes.budget import one_thread, require_room
+from pgmbayes.budget import one_thread, require_room, runs
 from pgmbayes.data.schema import Array, Continuous
 from pgmbayes.errors import ImpossibleEvidence, warn
 from pgmbayes.inference.density import Blend, Density, Histogram, Shape
@@ -65,22 +65,30 @@ class Run:
     source: Source
     sampler: Sampler
     particles: Particles
+    times: int = 1
+    """The particles from the draws number this many times those from the mean network."""
+
+    def grown(self, factor: int) -> "Run":
+        """Return the run with more particles from the draws, and the same deviations."""
+        found = replace(self, times=self.times * factor)
+        vars(found).update({key: vars(self)[key] for key in ("point", "deviations", "_deviated")})
+        return found
 
     @cached_property
     def rows(self) -> list[slice]:
-        ends = accumulate(map(self.sampler.outputs, self.sampler.asks), initial=0)
+        ends = accumulate(self.sampler.outputs, initial=0)
         return [slice(*pair) for pair in pairwise(ends)]
 
     @cached_property
     def point(self) -> tuple[Array, Array]:
         """The mean network's outputs, and what each group of particles adds to their error."""
         sampler, weights = self.sampler, self.particles.weights.reshape(GROUPS, -1)
-        sums = [np.zeros((0, GROUPS))]
-        parts = [self.particles.take(slice(i, i + BATCH)) for i in range(0, weights.size, BATCH)]
-        for ask in sampler.asks:
-            values = np.hstack([sampler.values(ask, sampler.mean, part)[..., 0] for part in parts])
-            sums.append(np.einsum("kgn,gn->kg", values.reshape(-1, *weights.shape), weights))
-        totals = np.vstack(sums)
+        sums, each = [], BATCH // GROUPS
+        for part in map(self.particles.take, runs(weights.size, 1, BATCH)):
+            own = self.particles.weights[len(sums) * BATCH :][:BATCH].reshape(GROUPS, each)
+            values = (v.reshape(-1, GROUPS, each) for v in sampler.values(sampler.mean, part))
+            sums.append(np.vstack([np.zeros((0, GROUPS)), *(np.vecdot(v, own) for v in values)]))
+        totals = np.hstack(sums).reshape(-1, GROUPS, len(sums)).sum(axis=-1)
         residuals = totals - totals.sum(axis=1, keepdims=True) * weights.sum(axis=1)
         return totals.sum(axis=1), residuals * math.sqrt(GROUPS / (GROUPS - 1))
 
@@ -93,14 +101,18 @@ class Run:
 
     @cached_property
     def from_draws(self) -> tuple[Particles, Array]:
-        """As many particles again from the predictive, and the draw that each follows."""
-        return self.sampler.from_draws(self.deviations.draws, len(self.particles))
+        """Particles from the predictive, and the draw that each follows."""
+        return self.sampler.from_draws(self.deviations.draws, self.times * len(self.particles))
+
+    @cached_property
+    def _deviated(self) -> tuple[Array, Array, Array, Array]:
+        """The first-order changes, and then the results of ``_evaluated``."""
+        return (linear := self.deviations.first_order()), *self._evaluated(linear[:-1])
 
     @cached_property
     def drawn(self) -> tuple[Array, Array, Array]:
         """Each draw's outputs and change of log evidence, and the particles' part of the error."""
-        linear = self.deviations.first_order()
-        outputs, changes, shared = self._evaluated(linear[:-1])
+        linear, outputs, changes, shared = self._deviated
         errors, before = np.hstack([self.point[1], shared]), outputs @ normalised(changes, 0)
         spread = linear[-1] - log_sum(linear[-1], 0) + math.log(len(changes))
         changes, outputs = changes + spread, self._moved(outputs, linear[:-1])
@@ -135,12 +147,10 @@ class Run:
         The error leaves out the spread of the draws' ``outputs``, which is counted apart.
         """
         (particles, draw), draws = self.from_draws, self.deviations.draws
-        runs = [slice(start, start + BATCH) for start in range(0, len(draw), BATCH)]
-        values = [np.zeros((0, len(draw)))]
-        for ask in self.sampler.asks:
-            parts = [self.sampler.values(ask, draws, particles.take(i), draw[i]) for i in runs]
-            values.append(np.hstack(parts)[..., 0])
-        weights, stacked = particles.weights, np.vstack(values)
+        batches, weights = runs(len(draw), 1, BATCH), particles.weights
+        stacked = np.hstack(
+            [self.sampler.stacked(draws, particles.take(i), draw[i]) for i in batches]
+        )
         predictive = stacked @ weights
         residuals = weighted_residuals(stacked - outputs[:, draw], weights)
         for rows in self._probabilities:
@@ -148,7 +158,7 @@ class Run:
             predictive[rows] = np.where(predictive[rows] > 0, predictive[rows], self.point[0][rows])
         change = log_sum(particles.log_weights, 0) - log_sum(self.particles.log_weights, 0)
         errors = batch_errors(residuals, even_batches(len(draw), GROUPS))
-        return predictive[:, None], errors, float(change)
+        return predictive[:, None], errors, float(change) - math.log(self.times)
 
     def _evaluated(self, linear: Array) -> tuple[Array, Array, Array]:
         """Return what ``drawn`` holds, from only the nodes that are evaluated under each draw."""
@@ -233,13 +243,13 @@ class Run:
         # Few particles may all miss a state, and then their spread says nothing of it.
         ess = self.particles.ess
         rough = rows in self._probabilities and (ess < WANTED_EFFECTIVE or not predictive.all())
-        accuracy = Accuracy("simulation", errors.copy, ess, 1 / ess if rough else 0.0)
+        accuracy = Accuracy("simulation", errors.copy, ess * self.times, 1 / ess if rough else 0.0)
         if ask.event:
             return Found(predictive, drawing, accuracy)
         if isinstance(variable := graph.schema[ask.names[0]], Continuous):
             density = Density(variable, float(predictive[0]), partial(self._shapes, variable))
             return Found(density, drawing, accuracy)
-        return Found(predictive.reshape([graph.sizes[n] for n in ask.names]), drawing, accuracy)
+        return Found(predictive.reshape(self.sampler.shape(ask)), drawing, accuracy)
 
     def _shapes(self, variable: Continuous) -> list[tuple[float, Shape]]:
         """Return a number's distribution: its own CPD over the particles, or their histogram."""
@@ -375,30 +385,29 @@ def log_evidence(source: Source, evidence: Evidence) -> float:
 
 def _converged(source: Source, sampler: Sampler, least: float = 0) -> Run | None:
     """Return a run with enough particles or the most allowed; None if at most ``least`` count."""
-    graph, widest = source.graph, max(sampler.asks, key=sampler.outputs, default=None)
-    outputs = sampler.outputs(widest) if widest else 1
-    require_room(outputs * BATCH * 2, "Simulation tabulates", widest.names if widest else ())
+    graph, outputs = source.graph, max(sampler.outputs, default=1)
+    widest = sampler.asks[sampler.outputs.index(outputs)].names if sampler.asks else ()
+    require_room(outputs * BATCH * 2, "Simulation tabulates", widest)
     work = sum(1 + len(graph.parents[name]) for name in sampler.needed)
     wanted = min(MOST_BATCHES, _power_of_two(FIRST_WORK / BATCH / max(1, work)))
     if source.draws is not None and source.draws.first_order(sampler.needed):
         wanted = min(wanted, 2)
     most = max(wanted * GROWTH * sampler.effort, 1 if source.draws else BATCHES_ALONE)
     most = min(most, _power_of_two(MOST_VALUES / BATCH / outputs))
-    stream, batches = sampler.batches(), list[Particles]()
-    while True:
-        batches += islice(stream, min(wanted, most) - len(batches))
-        run = Run(source, sampler, Particles.joined(batches))
+    batches = list(islice(stream := sampler.batches(), min(wanted, most)))
+    run = Run(source, sampler, Particles.joined(batches))
+    while (room := most // (len(batches) * run.times)) > 1:
         ess = run.particles.ess
-        short = (
-            GROWTH
-            if ess < FEWEST_EFFECTIVE
-            else (WANTED_EFFECTIVE if source.draws else WANTED_ALONE) / ess
-        )
-        if len(batches) < most and short <= 1:
-            short = run.shortfall
-        if len(batches) >= most or not short > 1:
+        short = (WANTED_EFFECTIVE if source.draws else WANTED_ALONE) / max(ess, 1e-300)
+        if not (factor := short if short > 1 else run.shortfall) > 1:
             break
-        wanted = len(batches) * _power_of_two(2 * min(short, GROWTH))
+        factor = min(_power_of_two(2 * min(factor, GROWTH)), room)
+        if short <= 1 and run.deviations.moderated:
+            run = run.grown(factor)
+        else:
+            batches += islice(stream, (factor - 1) * len(batches))
+            run = Run(source, sampler, Particles.joined(batches))
+    ess = run.particles.ess
     if least < ess < FEWEST_EFFECTIVE:
         warn(
             f"This answer is simulated, and only {ess:.0f} of {len(run.particles):,} particles "

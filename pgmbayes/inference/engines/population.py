@@ -20,7 +20,8 @@ from pgmbayes.inference import routes
 from pgmbayes.inference.density import Density
 from pgmbayes.inference.engines import importance
 from pgmbayes.inference.engines.sampler import BATCH, Sampler, filled
-from pgmbayes.inference.engines.simulation import Particles, uniform_batches
+from pgmbayes.inference.engines.simulation import Particles
+from pgmbayes.inference.engines.sobol import uniform_batches
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.likelihood import alike
@@ -278,7 +279,7 @@ class _RowSampler(Sampler):
     def for_reweighting(self, particles: Particles) -> Particles:
         """Give all rows the same mean answer, so that a draw's taste for a row changes nothing."""
         weights = particles.weights.reshape(-1, self.each)
-        values = super().values(self.asks[0], self.mean, particles).reshape(-1, *weights.shape)
+        values = self.stacked(self.mean, particles).reshape(-1, *weights.shape)
         sums = (values * weights).sum(axis=-1)
         offsets = sums.sum(axis=1, keepdims=True) - sums / np.maximum(weights.sum(axis=1), 1e-300)
         columns = {**particles.columns, OFFSETS: np.repeat(offsets.T, self.each, axis=0)}
@@ -287,7 +288,7 @@ class _RowSampler(Sampler):
         return particles.take(np.random.default_rng(self.seed).permutation(len(particles)))
 
     def values(
-        self, ask: Ask, parameters: Parameters, particles: Particles, draw: Array | None = None
-    ) -> Array:
-        values, offsets = super().values(ask, parameters, particles, draw), particles.columns
-        return values + offsets[OFFSETS].T[..., None] if OFFSETS in offsets else values
+        self, parameters: Parameters, particles: Particles, draw: Array | None = None
+    ) -> Iterator[Array]:
+        (values,), offsets = super().values(parameters, particles, draw), particles.columns
+        yield values + offsets[OFFSETS].T[..., None] if OFFSETS in offsets else values

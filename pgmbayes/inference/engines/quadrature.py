@@ -24,7 +24,7 @@ from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.plan import Engine
 from pgmbayes.inference.planning.pruning import cutset_for, general_cells, needed_nodes
 from pgmbayes.inference.question import Number, Question
-from pgmbayes.inference.source import Accuracy, Ask, Found, Source
+from pgmbayes.inference.source import Accuracy, Found, Source
 from pgmbayes.inference.summaries import draw_weights, kish_size, quantiles
 from pgmbayes.logs import log, log_sum, normalised
 
@@ -195,7 +195,7 @@ def grid_for(
     if LEAST_POINTS ** len(cutset) > most:
         return None
     pilot = draws.thinned(PILOT_DRAWS)
-    sampler = Sampler(pilot, evidence, [Ask((*cutset, *cutset))])
+    sampler = Sampler(pilot, evidence, kept=cutset)
     levels = np.random.default_rng(0).uniform(1e-9, 1, (len(sampler.nodes), PILOT_PARTICLES))
     draw = np.arange(PILOT_PARTICLES) * pilot.size // PILOT_PARTICLES
     particles = sampler.forward(pilot, levels, draw)

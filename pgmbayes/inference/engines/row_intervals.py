@@ -22,11 +22,11 @@ from pgmbayes.data.schema import Array, Continuous, Discrete, Label
 from pgmbayes.families.distributions import Student
 from pgmbayes.inference.density import mean_of
 from pgmbayes.inference.engines.rows import (
+    Branches,
     by_effective_size,
     counted_cpds,
     row_particles,
     shared_levels,
-    weighted_copies,
 )
 from pgmbayes.inference.engines.simulation import Cells, Particles, conditional
 from pgmbayes.inference.ensemble import Ensemble
@@ -35,7 +35,7 @@ from pgmbayes.inference.factors.parameters import SMALLEST_DRAW, Parameters
 from pgmbayes.inference.likelihood import alike, log_likelihood
 from pgmbayes.inference.question import Number, Question
 from pgmbayes.inference.source import Source
-from pgmbayes.inference.summaries import kish_size, lattice, quantiles, resampled
+from pgmbayes.inference.summaries import lattice, quantiles, resampled
 from pgmbayes.logs import normalised
 
 MOST_COMPONENTS, MOST_DRAWS = 256, 1000
@@ -208,11 +208,14 @@ def _from_parents(
 ) -> tuple[Array, Array]:
     """Simulate the hidden parents, and then take the node's own CPD under some of the draws."""
     name, some, mean = variable.name, parameters.thinned(LAST_DRAWS), parameters.mean
-    particles, weights = weighted_copies(mean, rows, count, shared_levels(mean.graph, count))
-    means = mean_of(variable, conditional(mean, name, particles.columns)).reshape(weights.shape)
+    branches = Branches.of(mean, rows, mean.graph.rank, count, shared_levels(mean.graph, count))
+    particles, weights = branches.particles, branches.weights
+    means = branches.by_row(mean_of(variable, conditional(mean, name, particles.columns))[:, 0], 0)
     order = means.argsort(axis=-1)
     chosen = resampled(np.take_along_axis(weights, order, -1) + 1e-300, LAST_PARTICLES)
-    chosen = np.take_along_axis(order, chosen, -1) + count * np.arange(len(rows))[:, None]
+    chosen = np.take_along_axis(branches.by_row(np.arange(len(particles)), 0), order, -1)[
+        np.arange(len(rows))[:, None], chosen
+    ]
     repeats = max(1, LAST_DRAWS // some.size)
     found = conditional(some, name, particles.family(mean.graph, name, np.repeat(chosen, repeats)))
     spread = lattice(LAST_PARTICLES * repeats * some.size).reshape(-1, some.size)
@@ -221,20 +224,23 @@ def _from_parents(
         (means * weights).sum(axis=-1),
         *np.quantile(values, levels, 1, method="inverted_cdf"),
     ]
-    return np.where(weights.any(axis=-1), results, np.nan), kish_size(weights)
+    return np.where(weights.any(axis=-1), results, np.nan), branches.sizes(weights)
 
 
 def _from_values(
     mean: Parameters, variable: Continuous, levels: Array, rows: Particles, count: int
 ) -> tuple[Array, Array]:
     """Simulate the node too, since observed cells depend on it."""
-    particles, weights = weighted_copies(mean, rows, count, shared_levels(mean.graph, count))
-    values = particles.columns[variable.name].reshape(weights.shape)
+    branches = Branches.of(mean, rows, mean.graph.rank, count, shared_levels(mean.graph, count))
+    values, weights = (
+        branches.by_row(branches.particles.columns[variable.name], 0),
+        branches.weights,
+    )
     results = [
         (variable.for_mean(values) * weights).sum(axis=-1),
         *quantiles(values, weights, levels),
     ]
-    return np.where(weights.any(axis=-1), results, np.nan), kish_size(weights)
+    return np.where(weights.any(axis=-1), results, np.nan), branches.sizes(weights)
 
 
 def class_ends(

@@ -1,11 +1,12 @@
 """Many rows through a network with general CPDs: their likelihoods and their completions.
 
 A CPD whose node and parents are all exact is a plain factor. A few hidden discrete cells are summed
-over exactly. Any other row gets particles of its own.
+over exactly. Any other row gets particles of its own, which are one until they differ.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,18 +15,20 @@ from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.inference.engines.simulation import (
     EDGE,
+    EVEN_ENOUGH,
     Cells,
     Levels,
     Particles,
     chosen_states,
-    uniform_batches,
+    conditional,
 )
+from pgmbayes.inference.engines.sobol import uniform_batches
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.graph import Graph
 from pgmbayes.inference.planning.pruning import Cluster
-from pgmbayes.inference.summaries import kish_size, resampled
+from pgmbayes.inference.summaries import kish_size, lattice
 from pgmbayes.logs import log, log_sum, normalised
 
 MOST_COMPLETIONS, MOST_WORK = 1024, 2**18
@@ -56,6 +59,8 @@ def log_joint(parameters: Parameters, cells: Cells, target: Label | None, whole:
         completions = np.minimum(completions, 2 * MOST_COMPLETIONS)
         work += rows.active[name] * (1 + len(graph.parents[name]))
     few = (completions <= MOST_COMPLETIONS) & (completions * work * parameters.size <= MOST_WORK)
+    if parameters.size > parameters.width and parameters.first_order(list(graph.rank)):
+        few[:] = False  # To average such large CPDs over the draws costs far more than it changes.
     summed = np.flatnonzero(few & (work > 0))
     terms = int(completions[summed].max(initial=1)) * len(total) * parameters.width
     for some in runs(len(summed), terms, 2**21):
@@ -156,27 +161,132 @@ def by_effective_size(
         which = np.concatenate(again)
 
 
-def weighted_copies(
-    mean: Parameters, rows: Particles, count: int, levels: Levels
-) -> tuple[Particles, Array]:
-    """Return ``count`` filled particles for each row, and their weights as ``(rows, count)``."""
-    particles = rows.take(np.repeat(np.arange(len(rows)), count))
-    particles = particles.fill(mean, mean.graph.rank, levels)
-    return particles, normalised(particles.log_weights.reshape(len(rows), count), -1)
+@dataclass(frozen=True, eq=False)
+class Branches:
+    """At most ``count`` distinct particles for each row. ``row`` has the row of each, in order.
+
+    A row starts as one particle, which branches at each hidden cell. Its weights sum to an estimate
+    of its likelihood. A particle is worth ``samples`` independent ones, or infinitely many if all
+    its cells' states were listed.
+    """
+
+    particles: Particles
+    row: Array
+    samples: Array
+    count: int
+    levels: Levels
+
+    @staticmethod
+    def of(
+        mean: Parameters, rows: Particles, names: Iterable[Label], count: int, levels: Levels
+    ) -> "Branches":
+        """Fill in some nodes of one unfilled particle for each row."""
+        found = Branches(rows, np.arange(len(rows)), np.full(len(rows), np.inf), count, levels)
+        for name in names:
+            found = found._branched(mean, name)
+        return found
+
+    @cached_property
+    def lengths(self) -> Array:
+        """The number of particles of each row."""
+        return np.bincount(self.row)
+
+    @cached_property
+    def place(self) -> Array:
+        """Each particle's place among those of its row."""
+        return _counted(self.lengths)[1]
+
+    def by_row(self, values: Array, fill: float) -> Array:
+        """Lay out an array whose last axis is of particles as ``(..., rows, most particles)``."""
+        shape = (*values.shape[:-1], len(self.lengths), self.lengths.max())
+        found = np.full(shape, fill, values.dtype)
+        found[..., self.row, self.place] = values
+        return found
+
+    @cached_property
+    def weights(self) -> Array:
+        """The weights ``by_row``, which sum to 1 in each row that is possible."""
+        return normalised(self.by_row(self.particles.log_weights, -np.inf), -1)
+
+    def sizes(self, weights: Array) -> Array:
+        """Return each row's effective sample size, given weights ``by_row``."""
+        squares = (weights**2 / self.by_row(self.samples, 1.0)).sum(axis=-1)
+        return weights.sum(axis=-1) / np.maximum(squares, 1e-300)
+
+    def resampled(self, weights: Array, count: int) -> Array:
+        """Return ``(rows, count)`` particles, chosen by weights ``by_row``, one from each stratum.
+
+        Its place in the stratum varies, since even steps through Sobol' points land in one corner.
+        """
+        above = np.cumsum(weights[self.row, self.place] + 1e-12)
+        ends = np.append(0, above[np.cumsum(self.lengths) - 1])[:, None]
+        levels = (np.arange(count) + lattice(count)) / count
+        return np.searchsorted(above, ends[:-1] + np.diff(ends, axis=0) * levels)
+
+    def copied(self, marked: Array, states: Array | int = 0) -> tuple["Branches", Array, Array]:
+        """Divide the marked particles' weights among copies, up to ``count`` in each row.
+
+        Heavier particles get more copies, and light ones may get none in a crowded, uneven row.
+        Where ``states`` is above 0, there are that many copies, each with the whole weight. With the
+        result come each copy's number, and the number of its particle's copies.
+        """
+        is_even = kish_size(self.weights) > EVEN_ENOUGH * self.lengths
+        kept = (is_even | (2 * self.lengths <= self.count))[:, None]
+        spare = self.count - kept * self.lengths[:, None]
+        weights = self.weights + ~self.weights.any(axis=1, keepdims=True) * self.by_row(
+            1 / self.lengths[self.row], 0.0
+        )
+        reached = np.floor(spare * weights.cumsum(axis=1) + 0.5).astype(np.intp)
+        times = (kept + np.diff(reached, prepend=0))[self.row, self.place]
+        # A light particle that outlives the others of its stretch takes the weight of them all.
+        light = np.minimum(self.count * weights + kept, 1.0)[self.row, self.place]
+        shares = np.where(marked & (states == 0), times * light, 1.0)
+        times = np.where(states > 0, states, np.where(marked, times, 1))
+        parent, number = _counted(times)
+        particles = self.particles.take(parent)
+        particles = replace(particles, log_weights=particles.log_weights - np.log(shares[parent]))
+        samples = self.samples[parent] / times[parent]
+        samples = np.where((marked & (states == 0))[parent], np.minimum(samples, 1.0), samples)
+        return (
+            replace(self, particles=particles, row=self.row[parent], samples=samples),
+            number,
+            times[parent],
+        )
+
+    def _branched(self, mean: Parameters, name: Label) -> "Branches":
+        """List a hidden cell's states where there is room, and otherwise draw it in strata."""
+        if not (hidden := self.particles.hidden[name]).any():
+            return replace(self, particles=self.particles.fill(mean, [name], self.levels))
+        states = 0 if name in self.particles.cells.likelihoods else mean.graph.sizes.get(name, 0)
+        has_room = self.lengths * states <= self.count
+        copies, number, times = self.copied(hidden, states * (hidden & has_room[self.row]))
+        particles, column = copies.particles, copies.particles.columns[name]
+        drawn = particles.hidden[name] & ~(has_room[copies.row] & (states > 0))
+        listed = particles.hidden[name] & ~drawn
+        column[listed] = number[listed]
+        levels = (number + self.levels(name, copies.place - number)) / times
+        particles = replace(particles, hidden={**particles.hidden, name: drawn})
+        logs = particles.fill(mean, [name], lambda _, which: levels[which]).log_weights
+        first = np.flatnonzero((number == 0) | (column != np.roll(column, 1)))
+        alike = np.diff(first, append=len(column))
+        merged = replace(copies.particles.take(first), log_weights=logs[first] + np.log(alike))
+        return replace(
+            self, particles=merged, row=copies.row[first], samples=copies.samples[first] * alike
+        )
+
+
+def _counted(times: Array) -> tuple[Array, Array]:
+    """Return each item's position some times over, and the numbers of those copies from 0."""
+    item = np.repeat(np.arange(len(times)), times)
+    return item, np.arange(len(item)) - (np.cumsum(times) - times)[item]
 
 
 def shared_levels(graph: Graph, count: int) -> Levels:
-    """Return uniform numbers that repeat every ``count`` particles, so that all rows share them.
-
-    They are Sobol' points in a shuffled order, so that even steps through them are fair.
-    """
-
-    def points() -> list[Array]:
-        order = np.random.default_rng(0).permutation(count)
-        return [next(uniform_batches(len(graph.rank), count))[:, order]]
-
-    (table,) = graph.remembered(("levels", count), points)
-    return lambda name, which: table[graph.rank[name], which % count]
+    """Return Sobol' points by a particle's place in its row, so that all rows share them."""
+    (table,) = graph.remembered(
+        ("levels", count), lambda: [next(uniform_batches(len(graph.rank), count))]
+    )
+    return lambda name, places: table[graph.rank[name], places]
 
 
 def _uniform(rng: np.random.Generator, name: Label, which: Array) -> Array:
@@ -227,9 +337,8 @@ def _summed(
     parameters: Parameters, target: Label | None, rows: Particles, completions: Array
 ) -> Array:
     """Sum over every way to fill in the rows' hidden discrete cells."""
-    starts, row = np.cumsum(completions) - completions, np.arange(len(completions))
-    filled = rows.take(np.repeat(row, completions))
-    number = np.arange(completions.sum()) - np.repeat(starts, completions)
+    row, number = _counted(completions)
+    filled, starts = rows.take(row), np.flatnonzero(number == 0)
     for name, size in parameters.graph.sizes.items():
         hidden = filled.hidden[name]
         number[hidden], filled.columns[name][hidden] = np.divmod(number[hidden], size)
@@ -246,29 +355,41 @@ def _simulated(
     mean, graph, rows = parameters.mean, parameters.graph, len(unfilled)
     states, after = graph.sizes.get(target, 1), graph.descendants(target)
     before, levels = [name for name in graph.rank if name not in after], shared_levels(graph, count)
-    particles = unfilled.take(np.repeat(np.arange(rows), count)).fill(mean, before, levels)
+    found = Branches.of(mean, unfilled, before, count, levels)
+    if (later := np.any([np.zeros(rows, bool), *map(unfilled.hidden.get, after)], axis=0)).any():
+        found = found.copied(later[found.row])[0]
+    common = particles = found.particles
     if target is not None:
         # Every state goes on from the same particles, so that their errors mostly cancel.
-        particles = particles.take(np.tile(np.arange(rows * count), states))
-        particles.columns[target][:] = np.repeat(np.arange(states), rows * count)
-        particles = particles.fill(mean, after, levels)
-    logs = particles.log_weights.reshape(states, rows, count)
-    weights = normalised(log_sum(logs, 0), -1)
-    total = (log_sum(logs, -1) - np.log(count))[..., None]
+        own = conditional(mean, target, common.columns).probabilities[..., 0]
+        own = np.where(common.active[target], own, 1.0)
+        state, copy = np.divmod(np.arange(states * len(common)), len(common))
+        particles = replace(common.take(copy), log_weights=(common.log_weights + log(own)).ravel())
+        particles.columns[target][:] = state
+        place = found.place[copy]
+        particles = particles.fill(mean, after[1:], lambda name, at: levels(name, place[at]))
+    logs = particles.log_weights.reshape(states, -1)
+    by_row = found.by_row(logs, -np.inf)
+    total, weights = log_sum(by_row, -1)[..., None], normalised(log_sum(by_row, 0), -1)
     if parameters.width == 1:
-        return total, kish_size(weights)
-    chosen = resampled(weights + 1e-300, REWEIGHTED) + count * np.arange(rows)[:, None]
-    own = normalised(logs, 0).reshape(states, -1)[:, chosen] + 1e-300
-    own = np.log(own / own.sum(axis=-1, keepdims=True))[..., None]
+        return total, found.sizes(weights)
+    # A row with few particles has them all reweighted, and any other a sample of them.
+    is_few = found.lengths <= REWEIGHTED
+    picks = np.bincount(found.resampled(weights, REWEIGHTED).ravel(), minlength=len(common))
+    shares = np.where(is_few[found.row], weights[found.row, found.place] + 1e-300, picks)
+    chosen = np.flatnonzero(shares)
+    own = np.log(shares[chosen]) + log(normalised(logs[:, chosen], 0) + 1e-300)
+    starts = np.searchsorted(found.row[chosen], np.arange(rows + 1))
+    total = total - np.logaddexp.reduceat(own, starts[:-1], axis=1)[..., None]
     changes = np.empty((states, rows, parameters.width))
-    for some in runs(rows, states * REWEIGHTED * parameters.width, 2**20):
-        first = chosen[some].ravel()
-        every = (first + rows * count * np.arange(states)[:, None]).ravel()
-        of_state = particles.take(every).reweighting(mean, after)(parameters)
-        common = particles.take(first).reweighting(mean, before)(parameters)
-        ratios = of_state.reshape(states, len(first), -1) + common
-        changes[:, some] = log_sum(ratios.reshape(*own[:, some].shape[:3], -1) + own[:, some], 2)
-    return total + changes, kish_size(weights)
+    for some in runs(rows, states * parameters.width * len(chosen) // rows, 2**21):
+        part = slice(starts[some.start], starts[some.stop])
+        every = (chosen[part] + len(common) * np.arange(states)[:, None]).ravel()
+        ratios = particles.take(every).reweighting(mean, after)(parameters)
+        ratios = ratios.reshape(states, len(every) // states, -1) + own[:, part, None]
+        ratios = ratios + common.take(chosen[part]).reweighting(mean, before)(parameters)
+        changes[:, some] = np.logaddexp.reduceat(ratios, starts[some] - part.start, axis=1)
+    return total + changes, found.sizes(weights)
 
 
 def _picked(
@@ -279,11 +400,12 @@ def _picked(
     The last entry of the first axis repeats the effective sizes.
     """
     names, mean, draws = list(parameters.graph.rank), parameters.mean, parameters.size
-    particles, weights = weighted_copies(mean, rows, count, partial(_uniform, rng))
+    found = Branches.of(mean, rows, names, count, partial(_uniform, rng))
     kept, row = max(CANDIDATES, min(count, 2 * draws)), np.arange(len(rows))[:, None]
-    candidates = particles.take((resampled(weights + 1e-300, kept) + count * row).ravel())
-    ratios = candidates.reweighting(mean, names)(parameters).reshape(len(rows), kept, draws)
+    chosen = found.resampled(found.weights, kept)
+    distinct, copies = np.unique(chosen, return_inverse=True)
+    ratios = found.particles.take(distinct).reweighting(mean, names)(parameters)[copies]
     picks = chosen_states(normalised(ratios, 1).swapaxes(0, 1), rng.random((len(rows), draws)))
-    values = [candidates.columns[name][picks + kept * row] for name in names]
-    sizes = kish_size(weights)
+    values = [found.particles.columns[name][chosen[row, picks]] for name in names]
+    sizes = found.sizes(found.weights)
     return np.array([*values, np.broadcast_to(sizes[:, None], picks.shape)]), sizes

@@ -10,7 +10,8 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,12 +19,8 @@ import numpy as np
 from pgmbayes.data.rows import code_type
 from pgmbayes.data.schema import Array, Continuous, Label
 from pgmbayes.inference.density import mean_of
-from pgmbayes.inference.engines.simulation import (
-    Particles,
-    chosen_states,
-    conditional,
-    uniform_batches,
-)
+from pgmbayes.inference.engines.simulation import EDGE, Particles, chosen_states, conditional
+from pgmbayes.inference.engines.sobol import uniform_batches
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of, mass_between
 from pgmbayes.inference.factors.parameters import Parameters
@@ -181,14 +178,16 @@ class Sampler:
 
     mean: Parameters
     evidence: Evidence
-    asks: Sequence[Ask] = field(default=())
+    asks: Sequence[Ask] = ()
     seed: int = 0
+    kept: Collection[Label] = field(default=(), kw_only=True)
+    """Other nodes for which the particles must have values."""
     effort: ClassVar[int] = 1
     """The factor on the usual limit to the number of particles."""
 
     @cached_property
     def needed(self) -> list[Label]:
-        return needed_nodes(self.mean.graph, self.evidence, [n for a in self.asks for n in a.names])
+        return needed_nodes(self.mean.graph, self.evidence, self.asked)
 
     @cached_property
     def leaves(self) -> set[Label]:
@@ -196,12 +195,13 @@ class Sampler:
 
     @cached_property
     def asked(self) -> set[Label]:
-        return {name for ask in self.asks for name in ask.names}
+        return {name for ask in self.asks for name in ask.names}.union(self.kept)
 
     @cached_property
     def summed(self) -> set[Label]:
         """The nodes that are asked about and not simulated: this last step is summed exactly."""
         able = [n for a in self.asks if a.event or len(a.names) == 1 for n in a.names]
+        able += [ask.names[0] for ask in self.asks if ask.cuts is not None]
         return self.leaves.intersection(able).difference(self.evidence.names)
 
     @cached_property
@@ -220,6 +220,10 @@ class Sampler:
 
     def batches(self) -> Iterator[Particles]:
         return (self._proposed(self.mean, levels) for levels in self.levels())
+
+    def particles(self, batches: int) -> Particles:
+        """Return the first batches as one."""
+        return Particles.joined(list(islice(self.batches(), batches)))
 
     def from_draws(self, draws: Parameters, count: int) -> tuple[Particles, Array]:
         """Return particles of the predictive, and the draw that each follows."""
@@ -241,8 +245,18 @@ class Sampler:
     def forward(
         self, parameters: Parameters, levels: Array, draw: Array | None = None
     ) -> Particles:
-        """Return particles by likelihood weighting, at the given uniform numbers."""
-        return filled(self.unfilled(levels.shape[1]), parameters, self.nodes, levels, draw)
+        """Return particles by likelihood weighting, at the given uniform numbers.
+
+        A mean may rest on rare values, so a number that is asked about is drawn more often in its
+        tails, at the levels ``sin(pi u / 2)^2``, and weighted down there.
+        """
+        particles = self.unfilled(levels.shape[1])
+        for place, name in enumerate(filter(particles.hidden.get, self.nodes)):
+            if name not in self.mean.graph.sizes and list(self.asks) == [Ask((name,))]:
+                angles, levels = np.pi * levels[place], levels.copy()
+                levels[place] = np.sin(angles / 2).clip(EDGE, 1 - EDGE) ** 2
+                particles = replace(particles, log_weights=np.log(np.pi / 2 * np.sin(angles)))
+        return filled(particles, parameters, self.nodes, levels, draw)
 
     def unfilled(self, count: int) -> Particles:
         """Return particles that hold the evidence. A leaf's range is summed unless it is asked."""
@@ -255,32 +269,52 @@ class Sampler:
         """Return the particles from which the draws' deviations are measured."""
         return particles
 
-    def outputs(self, ask: Ask) -> int:
-        """Return how many numbers an answer has."""
-        return 2 if ask.event else math.prod(self.mean.graph.sizes.get(n, 1) for n in ask.names)
+    def shape(self, ask: Ask) -> list[int]:
+        """Return the length of each axis of an answer."""
+        ranges = {name: len(cuts) + 1 for name, cuts in (ask.cuts or {}).items()}
+        sizes = self.mean.graph.sizes
+        return [2] if ask.event else [sizes.get(n) or ranges.get(n, 1) for n in ask.names]
+
+    @cached_property
+    def outputs(self) -> list[int]:
+        """The number of outputs of each answer."""
+        return [math.prod(self.shape(ask)) for ask in self.asks]
 
     def values(
-        self, ask: Ask, parameters: Parameters, particles: Particles, draw: Array | None = None
+        self, parameters: Parameters, particles: Particles, draw: Array | None = None
+    ) -> Iterator[Array]:
+        """Yield each particle's answer to each question, ``(outputs, particles, 1 or draws)``."""
+        columns = particles.columns
+        given_parents = lru_cache(1)(lambda name: conditional(parameters, name, columns, draw))
+        for ask in self.asks:
+            first = parameters.graph.schema[ask.names[0]]
+            last = {name: given_parents(name) for name in ask.names if name in self.summed}
+            if ask.event:
+                parts = (self._chance(ask.event, n, last.get(n), columns) for n in ask.names)
+                inside = np.minimum(math.prod(parts, start=np.ones((1, 1))), 1.0)
+                found = np.stack([inside, 1 - inside])
+            elif isinstance(first, Continuous) and last:
+                found = mean_of(first, last[first.name])[None]
+            elif isinstance(first, Continuous):
+                found = first.for_mean(columns[first.name])[None, :, None]
+            else:
+                cell, size = np.zeros(1, np.intp), 1
+                for name, states in [*zip(ask.names, self.shape(ask), strict=True)][len(last) :]:
+                    cuts, own = (ask.cuts or {}).get(name), columns[name]
+                    cell = cell * states + (own if cuts is None else np.searchsorted(cuts, own))
+                    size *= states
+                found = (cell == np.arange(size)[:, None])[..., None].astype(float)
+                if last:
+                    found = last[first.name].probabilities[:, None] * found
+                    found = found.reshape(-1, *found.shape[2:])
+            yield np.broadcast_to(found, (len(found), len(particles), found.shape[-1]))
+
+    def stacked(
+        self, parameters: Parameters, particles: Particles, draw: Array | None = None
     ) -> Array:
-        """Return each particle's answer as ``(outputs, particles, 1 or draws)``."""
-        graph, columns = parameters.graph, particles.columns
-        last = {n: conditional(parameters, n, columns, draw) for n in ask.names if n in self.summed}
-        first = graph.schema[ask.names[0]]
-        if ask.event:
-            parts = (self._chance(ask.event, n, last.get(n), columns) for n in ask.names)
-            inside = np.minimum(math.prod(parts, start=np.ones((1, 1))), 1.0)
-            found = np.stack([inside, 1 - inside])
-        elif isinstance(first, Continuous) and last:
-            found = mean_of(first, last[first.name])[None]
-        elif isinstance(first, Continuous):
-            found = first.for_mean(columns[first.name])[None, :, None]
-        elif last:
-            found = last[first.name].probabilities
-        else:
-            sizes = [graph.sizes[name] for name in ask.names]
-            cell = np.ravel_multi_index([columns[name] for name in ask.names], sizes)
-            found = (cell == np.arange(math.prod(sizes))[:, None])[..., None].astype(float)
-        return np.broadcast_to(found, (len(found), len(particles), found.shape[-1]))
+        """Return all ``values`` as ``(outputs, particles)``, where each particle has one draw."""
+        values = (own[..., 0] for own in self.values(parameters, particles, draw))
+        return np.vstack([np.zeros((0, len(particles))), *values])
 
     def _chance(self, event: Evidence, name: Label, last: Any, columns: Mapping) -> Array:
         """Return the probability of one variable's part of an event."""

@@ -5,7 +5,7 @@ alike. Columns are flat, with an entry for each particle. Where the parameters h
 ``draw`` says which one each particle follows, in rising order.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -43,8 +43,6 @@ EDGE = 1e-15
 """A level stays this far from 0 and 1, where a quantile is infinite."""
 EVEN_ENOUGH = 0.3
 """Particles are thinned without resampling if more than this share of them is effective."""
-SOBOL_DIMENSIONS = 256
-"""Nodes past this number take plain random numbers, since quasi-random ones gain nothing there."""
 
 
 def simulate(
@@ -291,17 +289,6 @@ def _marked(mask: Mask, count: int, step: int) -> Iterable[Any]:
         return [slice(start, start + step) for start in range(0, count, step)] if mask else ()
     positions = np.flatnonzero(mask)
     return (positions[start : start + step] for start in range(0, len(positions), step))
-
-
-def uniform_batches(dimensions: int, count: int, seed: int = 0) -> Iterator[Array]:
-    """Yield scrambled Sobol' points as ``(dimensions, count)``, the same for the same seed."""
-    from scipy.stats import qmc
-
-    sobol = qmc.Sobol(min(max(1, dimensions), SOBOL_DIMENSIONS), seed=seed)
-    rng = np.random.default_rng(seed)
-    while True:
-        plain = rng.random((max(0, dimensions - sobol.d), count))
-        yield np.vstack([sobol.random(count).T + 2.0**-31, plain])
 
 
 def _random(found: Any, rng: np.random.Generator, count: int) -> Array:

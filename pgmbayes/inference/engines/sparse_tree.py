@@ -28,10 +28,10 @@ from pgmbayes.inference.planning.plan import Engine, Plan, plan_for
 SMALL_CLIQUE = 1024
 """Up to this number of cells, the calls take longer than the arithmetic."""
 MOST_CELLS, NARROW_MAPS = 2**24, 2**20
-"""The most cells of a tree, and the number of kept ones beyond which its maps take half the room."""
+"""The most cells of a tree, and the number of kept ones past which its maps are 32-bit."""
 CELLS_PER_NODE = 2_000
 """For each node, the calls on full tables take about as long as this number of their cells."""
-SPARSE_CELL, MAKING = 1.6, 2.5
+SPARSE_CELL, MAKING = 2.0, 2.0
 """What a sparse cell costs beside a full one, and what making a tree costs beside one question."""
 SMALL_TREE = 200
 """A tree with at most this many cells for each node is as quick to make as a question's plan."""
@@ -139,7 +139,7 @@ class SparseTree:
 
     @cached_property
     def _reading(self) -> tuple[Array, Array, Array, dict[Label, slice]]:
-        """The homes' cells, the state of each, each state's variable, and each variable's states."""
+        """The homes' cells, their states, the states' variables, and the variables' states."""
         sizes = [self.sizes[name] for name in self.homes]
         ends, (cells, states) = (
             [*accumulate(sizes, initial=0)],
@@ -266,7 +266,7 @@ class KeptTree:
         return None
 
     def _pays(self, plan: Plan, evidence: Evidence) -> bool:
-        """Say whether the sparse tree is quicker. At the second question it must repay its making."""
+        """Say whether the sparse tree is quicker, counting its making at the second question."""
         sizes, known = plan.graph.sizes, evidence.values
         kept = self._possible[1] * (MAKING if self._asked == 2 else 1) * SPARSE_CELL
         sliced = (
