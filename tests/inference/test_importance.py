@@ -71,7 +71,7 @@ def test_gradients_stand_in_for_reweighting(monkeypatch):
     ask = fitted().probability
     close = ask({"y": True}, {"n": pb.above(3), "s": "ill"})
     monkeypatch.setattr(parameters, "MOST_REWEIGHTED", 0)
-    monkeypatch.setattr(importance, "WANTED_EFFECTIVE", 20_000)
+    monkeypatch.setattr(importance, "WANTED_ERROR", 0.02)
     found = ask({"y": True}, {"n": pb.above(3), "s": "ill"}, engine="simulation")
     assert not np.allclose(found.draws, close.draws, atol=1e-5, rtol=0)
     assert np.abs(found.draws - close.draws).max() < 0.3 * close.draws.std()

@@ -9,6 +9,7 @@ first axis. Many blocks of hidden Gaussians go to the compiled ``block_kernel`` 
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -187,10 +188,12 @@ def _equation(name: Label, message: Array) -> Equation:
 
 
 def _worth_compiling(parameters: Parameters, gaps: Gaps, chunks: int) -> bool:
-    """Say whether the kernel pays, for ``chunks`` chunks of rows like these."""
+    """Say whether the kernel pays, for ``chunks`` chunks of such rows and the earlier ones."""
     sizes = parameters.graph.sizes
     held = sum(len(at) * parameters.depth(n) for n, at in gaps.hidden.items() if n not in sizes)
-    if parameters.width > 1 or held * sizes[gaps.class_node] * chunks < WORTH_LOADING:
+    work, earlier = held * sizes[gaps.class_node], parameters.kept((_worth_compiling,), Counter)
+    earlier["work"] += work
+    if parameters.width > 1 or not held or earlier["work"] + work * (chunks - 1) < WORTH_LOADING:
         return False
     numbers = (gaps.columns[name] for name in gaps.parent_of if name not in sizes)
     return not any((np.abs(column) > LARGEST_VALUE).any() for column in numbers)

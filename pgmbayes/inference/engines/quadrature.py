@@ -7,10 +7,12 @@ panels should start, and they are split until halving one changes nothing.
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
+import scipy
 
 from pgmbayes.budget import runs
 from pgmbayes.data.schema import Array, Continuous, Label
@@ -46,6 +48,10 @@ SMOOTH_ROUNDS, ROUGH_TOLERANCE, MOST_ROUGH = 4, 1e-7, 8
 """A smooth integrand is done within a few rounds. After those the tolerance is eased, and one that
 is still wrong in many panels, such as a histogram, is left to simulation."""
 MOST_POINTS = {1: 2**11, 2: 2**15, 3: 2**19}
+WORTH_THINNING, THINNING_DRAWS, THINNING_TOLERANCE = 2**24, 96, 1e-4
+"""Past this work, the draws run on a subset of the points. It is chosen on some of the draws, and
+must give their integrals to this tolerance."""
+RANKS = np.array([8, 12, 16, 24, 32, 48, 64, 128])
 MOST_ATOMS, MOST_STEPS, WIDEST_COUNT = 4, 4, 300
 
 
@@ -114,6 +120,8 @@ class Grid:
     names: tuple[Label, ...]
     rules: dict[Label, Rule]
     engine: Engine
+    subset: tuple[Array, Array] | None = None
+    """The few points that stand for all, if some do, and the logs of their weights' factors."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -121,7 +129,8 @@ class Grid:
 
     def question(self, parameters: Parameters, rows: slice) -> tuple[Question, Array]:
         """Return the question at some points, and their log weights as ``(points, 1)``."""
-        places = np.unravel_index(np.arange(rows.start, rows.stop), self.shape)
+        points, factors = (a[rows] for a in self.subset) if self.subset else (np.r_[rows], 0.0)
+        places = np.unravel_index(points, self.shape)
         pairs = list(zip(self.rules.items(), places, strict=True))
         values = {name: rule.points[at] for (name, rule), at in pairs}
         known = {n: np.full(len(places[0]), value) for n, value in self.evidence.values.items()}
@@ -130,7 +139,7 @@ class Grid:
         group = tuple(name for name in self.names if name not in evidence.values)
         question = Question(parameters.graph, evidence, (group,), self.engine, whole=True)
         log_weights = np.sum([rule.log_weights[at] for (_, rule), at in pairs], axis=0)
-        return question, log_weights[:, None]
+        return question, (log_weights + factors)[:, None]
 
     def cells(self, parameters: Parameters) -> int:
         return self.question(parameters, slice(0, 1))[0].cells(parameters)
@@ -139,7 +148,8 @@ class Grid:
         """Yield by runs the log masses ``(points, draws)`` and outputs ``(k, points, draws)``."""
         graph, width = parameters.graph, parameters.width
         variable = graph.schema[self.names[0]] if self.names else None
-        for rows in runs(math.prod(self.shape), self.cells(parameters) * width, 2**21):
+        count = len(self.subset[0]) if self.subset else math.prod(self.shape)
+        for rows in runs(count, self.cells(parameters) * width, 2**21):
             question, log_weights = self.question(parameters, rows)
             (log_total, array), number = question.run(parameters), None
             if not isinstance(variable, Continuous):
@@ -161,11 +171,14 @@ class Grid:
     @np.errstate(over="ignore", invalid="ignore")
     def integrals(self, parameters: Parameters) -> tuple[Array, Array]:
         """Return ``ln P(evidence)`` as ``(draws,)``, and the outputs' means as ``(k, draws)``."""
-        found = []
-        for part in parameters.parts(max(1, 2**15 // self.cells(parameters))):
+        found, work = [], math.prod(self.shape) * self.cells(parameters) * parameters.width
+        is_long = work > WORTH_THINNING and parameters.width > 4 * THINNING_DRAWS
+        grid = _thinned(self, parameters.thinned(THINNING_DRAWS)) if is_long else self
+        room = 2**17 if grid.subset else 2**15
+        for part in parameters.parts(max(1, room // self.cells(parameters))):
             sums = [
                 (log_sum(logs, 0), (outputs * normalised(logs, 0)).sum(axis=1))
-                for logs, outputs, _ in self.terms(part)
+                for logs, outputs, _ in grid.terms(part)
             ]
             logs, means = map(np.array, zip(*sums, strict=True))
             weights = normalised(logs, 0)[:, None]
@@ -237,6 +250,27 @@ def _refined(grid: Grid, pilot: Parameters, most: int) -> Grid | None:
         if done:
             return grid if math.prod(grid.shape) <= most else None
     return None
+
+
+def _thinned(grid: Grid, pilot: Parameters) -> Grid:
+    """Return the grid with the fewest reweighted points that still give some draws' integrals.
+
+    The draws' integrands are nearly combinations of a few, their leading singular vectors, and
+    non-negative least squares integrates those on as many points. A third of the draws check it.
+    """
+    log_total, terms = _by_point(grid, pilot)
+    if not np.isfinite(log_total).all():
+        return grid
+    terms = terms.reshape(-1, *terms.shape[-2:])
+    sizes = np.sqrt(terms[:, 0].mean(axis=1) + 1e-12)
+    fitted = terms[..., pilot.size // 3 :].reshape(len(terms), -1)
+    vectors = np.linalg.svd(fitted / sizes[:, None], full_matrices=False).U.T
+    for rank in RANKS[RANKS <= min(len(vectors), len(terms) / 2)]:
+        with suppress(RuntimeError):
+            factors = scipy.optimize.nnls(vectors[:rank], vectors[:rank] @ sizes)[0] / sizes
+            if np.abs(np.tensordot(factors - 1, terms, 1)).max() < THINNING_TOLERANCE:
+                return replace(grid, subset=(np.flatnonzero(factors), np.log(factors[factors > 0])))
+    return grid
 
 
 def _without_empty(rule: Rule, wrong: Array, panels: Array, points: Array, least: float) -> Rule:

@@ -28,7 +28,7 @@ from pgmbayes.inference.factors.factor import factor_of
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.graph import Graph
 from pgmbayes.inference.planning.pruning import Cluster
-from pgmbayes.inference.summaries import kish_size, lattice
+from pgmbayes.inference.summaries import GOLDEN, kish_size
 from pgmbayes.logs import log, log_sum, normalised
 
 MOST_COMPLETIONS, MOST_WORK = 1024, 2**18
@@ -213,22 +213,19 @@ class Branches:
         squares = (weights**2 / self.by_row(self.samples, 1.0)).sum(axis=-1)
         return weights.sum(axis=-1) / np.maximum(squares, 1e-300)
 
-    def resampled(self, weights: Array, count: int) -> Array:
-        """Return ``(rows, count)`` particles, chosen by weights ``by_row``, one from each stratum.
-
-        Its place in the stratum varies, since even steps through Sobol' points land in one corner.
-        """
+    def resampled(self, weights: Array, offsets: Array) -> Array:
+        """Return ``(rows, strata)`` particles, chosen by weights ``by_row`` at some offsets."""
         above = np.cumsum(weights[self.row, self.place] + 1e-12)
         ends = np.append(0, above[np.cumsum(self.lengths) - 1])[:, None]
-        levels = (np.arange(count) + lattice(count)) / count
+        levels = (np.arange(offsets.shape[-1]) + offsets) / offsets.shape[-1]
         return np.searchsorted(above, ends[:-1] + np.diff(ends, axis=0) * levels)
 
     def copied(self, marked: Array, states: Array | int = 0) -> tuple["Branches", Array, Array]:
         """Divide the marked particles' weights among copies, up to ``count`` in each row.
 
-        Heavier particles get more copies, and light ones may get none in a crowded, uneven row.
-        Where ``states`` is above 0, there are that many copies, each with the whole weight. With the
-        result come each copy's number, and the number of its particle's copies.
+        Heavier particles get more copies, and in a crowded, uneven row light ones may get none.
+        Where ``states`` is above 0 there are that many copies, each with the whole weight. With
+        the result come each copy's number, and the number of its particle's copies.
         """
         is_even = kish_size(self.weights) > EVEN_ENOUGH * self.lengths
         kept = (is_even | (2 * self.lengths <= self.count))[:, None]
@@ -375,7 +372,8 @@ def _simulated(
         return total, found.sizes(weights)
     # A row with few particles has them all reweighted, and any other a sample of them.
     is_few = found.lengths <= REWEIGHTED
-    picks = np.bincount(found.resampled(weights, REWEIGHTED).ravel(), minlength=len(common))
+    offsets = (0.5 + GOLDEN * np.arange(REWEIGHTED)) % 1  # Even steps would follow Sobol's pattern.
+    picks = np.bincount(found.resampled(weights, offsets).ravel(), minlength=len(common))
     shares = np.where(is_few[found.row], weights[found.row, found.place] + 1e-300, picks)
     chosen = np.flatnonzero(shares)
     own = np.log(shares[chosen]) + log(normalised(logs[:, chosen], 0) + 1e-300)
@@ -402,7 +400,7 @@ def _picked(
     names, mean, draws = list(parameters.graph.rank), parameters.mean, parameters.size
     found = Branches.of(mean, rows, names, count, partial(_uniform, rng))
     kept, row = max(CANDIDATES, min(count, 2 * draws)), np.arange(len(rows))[:, None]
-    chosen = found.resampled(found.weights, kept)
+    chosen = found.resampled(found.weights, rng.random((len(rows), kept)))
     distinct, copies = np.unique(chosen, return_inverse=True)
     ratios = found.particles.take(distinct).reweighting(mean, names)(parameters)[copies]
     picks = chosen_states(normalised(ratios, 1).swapaxes(0, 1), rng.random((len(rows), draws)))

@@ -152,7 +152,7 @@ class SparseTree:
 def _gathered(
     cells: Sequence[slice], maps: Sequence[Array], starts: list[int]
 ) -> tuple[Array, Array]:
-    """Return the positions in some slices, and their maps as one, each moved on by its start."""
+    """Return the positions in some slices, and their maps plus their starts, as two arrays."""
     places = np.concatenate(maps) + np.repeat(starts, list(map(len, maps)))
     return np.concatenate([np.arange(own.start, own.stop) for own in cells]), places
 
@@ -160,7 +160,7 @@ def _gathered(
 def _reader(shape: tuple[int, ...], kept: Array) -> Callable[[Array], Array]:
     """Return the function that reads, at a clique's kept cells, an array that broadcasts to it.
 
-    Where few cells are kept, a place is the sum of two: one from the first axes, and one from the rest.
+    Where few cells are kept, a place is the sum of one from the first axes and one from the rest.
     """
     if math.prod(shape) <= 4 * len(kept) + SMALL_CLIQUE:
         return lambda array: _spread(array, shape)[kept]

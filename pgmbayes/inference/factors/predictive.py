@@ -169,10 +169,13 @@ def _in_cell(coefficients: Array, variance: Array, points: Array) -> Array:
 
 
 def _points_for(posteriors: Sequence[NormalInverseGamma]) -> int:
-    """Return the number of points: a multiple of 4, and larger if some cell has few rows."""
-    rows = max(1.0, 2 * min(float(posterior.alpha.min()) for posterior in posteriors))
-    points = max(2**19 / rows / rows, min(2**15 / rows, 64))
-    return 4 * math.ceil(min(points, MOST_POINTS) / 4)
+    """Return the number of points: a multiple of 4, and larger if many rows lie in small cells."""
+
+    def needed(rows: Array) -> float:
+        each = np.maximum(2**17 / rows**2, np.minimum(2**15 / rows, 64))
+        return np.average(each.clip(max=MOST_POINTS), weights=rows)
+
+    return 4 * math.ceil(max(needed(np.maximum(2 * own.alpha, 1.0)) for own in posteriors) / 4)
 
 
 def normal_scores(
