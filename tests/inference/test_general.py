@@ -114,7 +114,7 @@ def test_many_hidden_numbers_are_simulated_and_the_answer_says_so():
     assert again.draws.equals(answer.draws)
     joint = posterior.log_evidence(given | {"g": 1}) - posterior.log_evidence(given)
     assert answer[1] == pytest.approx(np.exp(joint), abs=0.002)
-    rows = posterior.mean().simulate(200_000, seed=0).query("v > 3 and s == 'ill'")
+    rows = posterior.simulate(200_000, seed=0).query("v > 3 and s == 'ill'")
     assert answer[1] == pytest.approx((rows.g == 1).mean(), abs=0.01)
     marginals = posterior.marginals(given)
     assert marginals["g"][1] == pytest.approx(answer[1], abs=0.003)

@@ -195,11 +195,19 @@ class Run:
         return moved
 
     def _moved(self, outputs: Array, changes: Array) -> Array:
-        """Add first-order changes of the mean network's outputs. Probabilities move in logs."""
-        moved = outputs + changes
-        for rows in self._probabilities:
-            relative = changes[rows] / np.maximum(self.point[0][rows, None], 1e-300)
-            moved[rows] = normalised(log(outputs[rows]) + relative.clip(-30, 30), 0)
+        """Add first-order changes of the mean network's outputs.
+
+        Probabilities and the means of positive numbers move in logs, which gives them their skew.
+        """
+        moved, schema = outputs + changes, self.source.schema
+        for ask, rows in zip(self.sampler.asks, self.rows, strict=True):
+            point, seen = self.point[0][rows, None], getattr(schema[ask.names[0]], "range", None)
+            bound = 30 * np.maximum(point, 1e-300)
+            relative = 30 * changes[rows].clip(-bound, bound) / bound
+            if rows in self._probabilities:
+                moved[rows] = normalised(log(outputs[rows]) + relative, 0)
+            elif seen and seen[0] >= 0 and point > 0:
+                moved[rows] = outputs[rows] * np.exp(relative)
         return moved
 
     def _exceeds(self, errors: Array, outputs: Array) -> float:

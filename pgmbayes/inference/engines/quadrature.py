@@ -265,7 +265,7 @@ def _thinned(grid: Grid, pilot: Parameters) -> Grid:
     sizes = np.sqrt(terms[:, 0].mean(axis=1) + 1e-12)
     fitted = terms[..., pilot.size // 3 :].reshape(len(terms), -1)
     vectors = np.linalg.svd(fitted / sizes[:, None], full_matrices=False).U.T
-    for rank in RANKS[RANKS <= min(len(vectors), len(terms) / 2)]:
+    for rank in RANKS[min(len(vectors), len(terms) / 2) >= RANKS]:
         with suppress(RuntimeError):
             factors = scipy.optimize.nnls(vectors[:rank], vectors[:rank] @ sizes)[0] / sizes
             if np.abs(np.tensordot(factors - 1, terms, 1)).max() < THINNING_TOLERANCE:
