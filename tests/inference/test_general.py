@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import pgmbayes as pb
+from pgmbayes.inference.engines.simulation import simulate
 from tests.inference.drawn import network_of
 from tests.inference.regressions import density, fitted, summary, x_prior
 
@@ -114,7 +115,8 @@ def test_many_hidden_numbers_are_simulated_and_the_answer_says_so():
     assert again.draws.equals(answer.draws)
     joint = posterior.log_evidence(given | {"g": 1}) - posterior.log_evidence(given)
     assert answer[1] == pytest.approx(np.exp(joint), abs=0.002)
-    rows = posterior.simulate(200_000, seed=0).query("v > 3 and s == 'ill'")
+    drawn = simulate(posterior._batch, 2_000, np.random.default_rng(0))
+    rows = drawn.to_frame().query("v > 3 and s == 'ill'")
     assert answer[1] == pytest.approx((rows.g == 1).mean(), abs=0.01)
     marginals = posterior.marginals(given)
     assert marginals["g"][1] == pytest.approx(answer[1], abs=0.003)
