@@ -7,8 +7,7 @@ from typing import Any
 import pandas as pd
 
 import pgmbayes as pb
-from pgmbayes.cli import flags, inputs, output
-from pgmbayes.cli.commands import PICTURES
+from pgmbayes.cli import commands, flags, inputs, output
 from pgmbayes.data.schema import Schema
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.inference.summaries import figure
@@ -37,7 +36,7 @@ def query(options: Namespace) -> int:
     tabulation = _tabulation(options, schema)
     if tabulation and not events and not options.mean:
         raise PgmBayesError(
-            f"{flags.flag(next(iter(tabulation)))} needs an event such as vote=yes, or --mean."
+            f"{commands.flag(next(iter(tabulation)))} needs an event such as vote=yes, or --mean."
         )
     keywords |= tabulation
     if events:
@@ -64,8 +63,8 @@ def _tabulation(options: Namespace, schema: Schema) -> dict[str, Any]:
 
 def survival(options: Namespace) -> int:
     """The survival curves of a saved model, as text, a table or a picture."""
-    if options.plot and Path(options.plot).suffix.lower() not in PICTURES:
-        raise PgmBayesError(f"--plot takes a name that ends in {', '.join(PICTURES)}.")
+    if options.plot and Path(options.plot).suffix.lower() not in commands.PICTURES:
+        raise PgmBayesError(f"--plot takes a name that ends in {', '.join(commands.PICTURES)}.")
     source = inputs.answering(options.model)
     schema = inputs.askable(source)
     name = options.variable and inputs.variable_named(schema, options.variable).name
@@ -92,10 +91,7 @@ def decide(options: Namespace) -> int:
     if options.about is None:
         found = source.decide(**keywords)
         policy = {name: output.with_index(table) for name, table in found.tables.items()}
-        document = {
-            "expected_utility": output.of_number(found.expected_utility),
-            "policy": policy,
-        }
+        document = {"expected_utility": output.of_number(found.expected_utility), "policy": policy}
     else:
         variable = inputs.variable_named(source.schema, options.about)
         found = source.choose(variable.name, _utilities(options.utilities, variable), **keywords)

@@ -11,6 +11,7 @@ import pandas as pd
 import pgmbayes as pb
 from pgmbayes.atomic import replacing, together
 from pgmbayes.cli import flags, inputs, output
+from pgmbayes.cli.commands import COLUMNS
 from pgmbayes.cli.parser import in_flags
 from pgmbayes.cli.streams import progress
 from pgmbayes.data.schema import Discrete, Schema
@@ -22,7 +23,7 @@ from pgmbayes.effects.estimating import require_columns
 from pgmbayes.effects.survival import require_no_status
 from pgmbayes.errors import PgmBayesError
 
-_FOR_A_TABLE = ("adjust", "dag", "within", "missing", "draws", "seed", *flags.COLUMNS, "empty")
+_FOR_A_TABLE = ("adjust", "dag", "within", "missing", "draws", "seed", *COLUMNS, "empty")
 
 
 def effect(options: Namespace) -> int:

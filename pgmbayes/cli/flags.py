@@ -1,140 +1,15 @@
-"""The flags that several commands share, and the Python values that their text stands for.
-
-Each ``add_*`` function declares some flags, and the function of the same name reads them as
-keywords. Help imports this module, so it loads no numerical library.
-"""
+"""The Python values and keywords that the text of flags stands for."""
 
 import ast
 import csv
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pgmbayes as pb
+from pgmbayes.cli.commands import COLUMNS, NETWORK_FILE, flag
 from pgmbayes.errors import PgmBayesError, require_share, warn
 from pgmbayes.families.registry import FAMILIES, family_class
-
-MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-"""A flag that takes several values, and may be repeated."""
-
-_ARC: dict[str, Any] = {"nargs": 2, "action": "append", "default": [], "metavar": ("FROM", "TO")}
-_NAMES = MANY | {"metavar": "COLUMN"}
-_CENSORED = _ARC | {"metavar": ("DURATION", "STATUS=VALUES")}
-_SWITCH: dict[str, Any] = {"action": "store_const", "const": True}
-
-COLUMNS: dict[str, dict[str, Any]] = {
-    "discrete": _NAMES | {"help": "treat as categories"},
-    "continuous": _NAMES | {"help": "treat as measurements"},
-    "ignore": _NAMES | {"help": "leave out"},
-    "empty_as_state": _NAMES | {"help": "an empty cell here is a state"},
-    "levels": MANY | {"metavar": "COLUMN=STATES", "help": "states in order: size=S,M,L"},
-    "bins": MANY | {"help": "for all numbers, 5 or auto; for one, age=5 or cuts, age=18,65"},
-    "weights": {"metavar": "COLUMN", "help": "how many times each row counts"},
-    "sampling_weights": {"metavar": "COLUMN", "help": "a survey's weights, which add no rows"},
-    "clusters": _NAMES | {"help": "the groups that were sampled whole (found)"},
-    "strata": {"metavar": "COLUMN", "help": "the strata within which they were sampled"},
-    "censored": _CENSORED | {"help": "a time is only a lower bound in these rows: days died=0"},
-    "time": {"metavar": "COLUMN", "help": "the rows' times: a dynamic network, with --clusters"},
-    "lags": {"type": int, "metavar": "N", "help": "how many earlier rows a row may depend on (1)"},
-    "merge_spellings": _SWITCH | {"help": "take Yes and yes as one state"},
-}
-"""The column keywords of ``analyze``, ``learn``, ``fit`` and ``effect``, with each one's flag."""
-
-NETWORK_FILE = ("normalize", "parent_order", "perfect_recall", "confidence")
-"""The flags that only a network file takes."""
-
-
-def add_table(command: ArgumentParser) -> None:
-    about = "text, Excel, Parquet, SPSS and the like, or a folder"
-    command.add_argument("table", metavar="TABLE", help=about)
-
-
-def add_data(command: ArgumentParser) -> None:
-    command.add_argument("--data", metavar="TABLE", help="the rows, unless the model keeps them")
-
-
-def add_files(command: ArgumentParser, names: str) -> None:
-    add = command.add_argument
-    add("--out", metavar="FOLDER", help=f"where to write {names}")
-    add("--no-report", action="store_true", help="write no report.html")
-    add("--rows", action="store_true", help="keep the table's rows in model.pgmb")
-    add_small_cells(command)
-
-
-def add_small_cells(command: ArgumentParser) -> None:
-    about = "keep figures from very few rows in the files that are written"
-    command.add_argument("--small-cells", action="store_true", help=about)
-
-
-def add_columns(command: ArgumentParser) -> Any:
-    """Add the flags about columns, and return the function that adds more to their group."""
-    add = command.add_argument_group("columns").add_argument
-    for name, settings in COLUMNS.items():
-        add(flag(name), **settings)
-    add("--no-clusters", action="store_true", help="the rows are independent, whatever repeats")
-    add("--no-censored", action="store_true", help="no time is a lower bound, whatever its name")
-    return add
-
-
-def add_constraints(add: Any) -> None:
-    add("--require", **_ARC, help="an arc that must be there; may be repeated")
-    add("--forbid", **_ARC, help="an arc that must not be there; may be repeated")
-    add("--max-parents", type=int, metavar="N", help="the most that a node may have")
-
-
-def add_evidence(command: ArgumentParser) -> None:
-    add = command.add_argument
-    add("--given", **MANY, metavar="EVENT", help="what is known: sex=male, 'age>60' or size=S,M")
-    add("--soft", **MANY, metavar="NAME=LIKELIHOODS", help="soft evidence: test=yes:0.8,no:0.2")
-    add("--do", **MANY, metavar="NAME=VALUE", help="what was set by intervention")
-
-
-def add_population(command: ArgumentParser) -> None:
-    add = command.add_argument
-    add("--population", metavar="TABLE", help="rows to average over, such as a census")
-    add("--counts", metavar="COLUMN", help="of the population: how many each row stands for")
-
-
-def add_reading(command: ArgumentParser) -> None:
-    add = command.add_argument_group("reading the table").add_argument
-    add("--empty", **MANY, metavar="MARK", help="further marks for an empty cell: -9 or bmi=-9")
-    add("--encoding", metavar="NAME", help="of a text file (utf-8)")
-    add("--separator", metavar="CHARACTER", help="between cells, or the word tab (found)")
-    add("--decimal", metavar="MARK", help="a point or a comma, where 1.234 could be either")
-    add("--sheet", help="a workbook's sheet, by name or number (the largest)")
-    add(
-        "--header",
-        type=_row_numbers,
-        metavar="ROW",
-        help="of the names, from 1; 1,2 joins two (found)",
-    )
-    add("--no-header", dest="header", action="store_const", const=False, help="there are no names")
-    add("--text", **MANY, metavar="COLUMN", help="keep as written, even NA and numbers")
-
-
-def _row_numbers(text: str) -> int | tuple[int, ...]:
-    """Read ``3`` as one row's number, and ``1,2`` as several."""
-    return tuple(map(int, text.split(","))) if "," in text else int(text)
-
-
-def add_prob(command: ArgumentParser) -> None:
-    command.add_argument("--prob", type=float, metavar="X", help="the mass of an interval (0.94)")
-
-
-def add_network_reading(command: ArgumentParser, encoding: bool = True) -> None:
-    add = command.add_argument_group("reading a network file").add_argument
-    if encoding:
-        add("--encoding", metavar="NAME", help="of the file (utf-8)")
-    add("--normalize", **_SWITCH, help="scale each row to sum to 1")
-    add("--parent-order", metavar="ORDER", help="in XDSL or UAI: pyagrum, genie or standard")
-    about = "let each decision recall what earlier ones knew"
-    add("--perfect-recall", **_SWITCH, help=about)
-    about = "take it as a prior, with each row that has no experience count worth N cases"
-    add("--confidence", type=float, metavar="N", help=about)
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -158,7 +33,7 @@ def interval_for(options: Namespace, source: Any) -> dict[str, Any]:
     return {}
 
 
-def require_apart(options: Namespace, name: str, others: Sequence[str]) -> None:
+def require_apart(options: Namespace, name: str, others: Iterable[str]) -> None:
     """Refuse flags that would have no effect together with the flag ``name``."""
     if getattr(options, name) and (used := given(options, *others)):
         raise PgmBayesError(

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pgmbayes.cli import flags
+from pgmbayes.cli import commands, flags
 from pgmbayes.cli.flags import number, pair
 from pgmbayes.data.cells import AMONG_NUMBERS, USUAL, is_date, spelling
 from pgmbayes.data.reading.options import Options
@@ -41,7 +41,7 @@ def opened(path: str, **reading: Any) -> Any:
             network = read_network(path, **reading)
             return network if cases is None else network.as_prior(default=cases)
     for name in reading:
-        warn(f"{flags.flag(name)} has no effect on a saved model. It is for network files.")
+        warn(f"{commands.flag(name)} has no effect on a saved model. It is for network files.")
     return load(file)
 
 
@@ -109,7 +109,7 @@ def table_in(options: Namespace, name: str) -> Any:
     if path is not None:
         return read_table(path, empty=flags.marks(options.empty), **reading)
     for flag in [*reading, "empty"]:
-        flags.warn_if_given(options, flag, f"without {flags.flag(name)}")
+        flags.warn_if_given(options, flag, f"without {commands.flag(name)}")
     return None
 
 

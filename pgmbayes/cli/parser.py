@@ -6,10 +6,10 @@ import shlex
 from argparse import Action, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
-from functools import cache
+from itertools import chain
 from typing import Any
 
-from pgmbayes.cli.commands import COMMANDS
+from pgmbayes.cli.commands import COMMANDS, Arguments, flag
 from pgmbayes.errors import Advice, joined, plain
 
 RUNNING = ContextVar("command", default="fit")
@@ -38,26 +38,35 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the installed version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (_, summary, examples, add_flags) in COMMANDS.items():
+    for name, own in COMMANDS.items():
         command = commands.add_parser(
             name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=_examples(examples),
+            help=own.summary,
+            usage=own.usage and f"%(prog)s {own.usage} [options]",
+            description=f"{own.summary[0].upper()}{own.summary[1:]}.",
+            epilog=_examples(own.examples),
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        add_flags(command)
+        _add(command, own.arguments)
+        for title, arguments in own.groups.items():
+            _add(command.add_argument_group(title), arguments)
         command.add_argument("--json", action="store_true", help="give the results as JSON")
     return parser
 
 
-@cache
-def flags_of(command: str) -> frozenset[str]:
+def _add(group: Any, arguments: Arguments) -> None:
+    for name, settings in arguments.items():
+        if name.isupper():
+            group.add_argument(name.lower(), **{"metavar": name} | settings)
+        else:
+            group.add_argument(flag(name), **settings)
+
+
+def flags_of(command: str) -> set[str]:
     """Return a command's flags, such as ``--max-parents``."""
-    parser = ArgumentParser(add_help=False)
-    COMMANDS[command].add_flags(parser)
-    return frozenset(flag for action in parser._actions for flag in action.option_strings)
+    own = COMMANDS[command]
+    return {flag(name) for name in chain(own.arguments, *own.groups.values()) if not name.isupper()}
 
 
 def _examples(lines: Iterable[str]) -> str:
@@ -84,7 +93,7 @@ def _advised(advice: Advice) -> str:
     A flag that only another command has is about how the model was made, and names that command.
     """
     flags = {
-        keyword: f"--{'no-' if value is False else ''}{keyword.replace('_', '-')}"
+        keyword: flag(f"no_{keyword}" if value is False else keyword)
         for keyword, value in advice.keywords.items()
     }
     able = (name for name in (RUNNING.get(), "fit") if flags_of(name) >= set(flags.values()))
@@ -99,11 +108,11 @@ def _advised(advice: Advice) -> str:
 
 def _filled(advice: Advice, flags: Mapping[str, str]) -> str:
     text = advice.shell or advice.template
-    for keyword, flag in flags.items():
+    for keyword, own in flags.items():
         values = _values(keyword, advice.keywords[keyword])
         # The parser would take a value that starts with a dash for a flag.
         dashed = any(value.startswith("-") and not value[1:].isdecimal() for value in values)
-        words = [f"{flag}={value}" for value in values] if dashed else [flag, *values]
+        words = [f"{own}={value}" for value in values] if dashed else [own, *values]
         text = text.replace(f"{{{keyword}}}", shlex.join(words))
     return text
 
