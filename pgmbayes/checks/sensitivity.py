@@ -10,7 +10,7 @@ import pandas as pd
 
 from pgmbayes.checks.replicates import record_of, unwarned
 from pgmbayes.data.statistics.sufficient import Tally
-from pgmbayes.errors import PgmBayesError, listing, seed_of, warn
+from pgmbayes.errors import Advice, DataError, PgmBayesError, listing, seed_of, warn
 from pgmbayes.families.abilities import Additive, Scalable
 from pgmbayes.families.counting import tally
 from pgmbayes.families.prior import Prior, require_applicable, stated
@@ -151,6 +151,12 @@ def _refit(source: Any, change: Callable[[Record], Record], seed: int) -> Refit:
     """Fit each structure of a model or posterior again, after a change to its record."""
     if isinstance(source, Posterior) and source._fitted is not source:
         return [(source._like(own), log) for own, log in _refit(source._fitted, change, seed)]
+    summed_out = getattr(source, "missing", None) == "marginalize"
+    if source.record.rows is None and (summed_out or source.record.lacking(Additive)):
+        raise DataError(
+            "To be fitted under other priors, this model needs its rows, and it keeps none.",
+            Advice("Fit it to a table in memory, or save it with {rows}.", rows=True),
+        )
     if isinstance(source, Posterior) and source._has_chains:
         from pgmbayes.fitting.sampler import sample
 

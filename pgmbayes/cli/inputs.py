@@ -147,8 +147,9 @@ def subgroups_in(texts: Sequence[str], schema: Schema) -> dict[Label, Any] | Non
             found[next((name for name in schema if str(name) == text), text)] = None
             continue
         name, _, cuts = text.rpartition("=")
-        if is_number(variable := next((v for n, v in schema.items() if str(n) == name), None)):
-            own = {variable.name: [number("--by", cut) for cut in cuts.split(",") if cut]}
+        label = next((own for own in schema if str(own) == name), None)
+        if label in schema and is_number(schema[label]):
+            own = {label: [number("--by", cut) for cut in cuts.split(",") if cut]}
         else:
             own = assignments("--by", [text], schema)
         for label, value in own.items():

@@ -30,11 +30,11 @@ def _run(arguments: Sequence[str] | None) -> int:
             RUNNING.set(options.command)
             WORDING.set(in_flags)
             load = _import_for_good if arguments is None else import_module
-            command = getattr(load(COMMANDS[options.command].module), options.command)
+            module = load(f"pgmbayes.cli.{COMMANDS[options.command].module}")
             with warnings.catch_warnings():
                 warnings.simplefilter("default", PgmBayesWarning)
                 warnings.showwarning = partial(_show_warning, set())
-                return command(options)
+                return getattr(module, options.command)(options)
     except KeyboardInterrupt:
         progress("Interrupted.")
         return INTERRUPTED

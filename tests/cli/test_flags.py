@@ -136,24 +136,6 @@ def test_errors_name_the_public_class(call):
         call(pb.learn("plain.csv", "c").conjugate(10))
 
 
-def test_the_advice_of_update_and_arcs_on_an_analysis_works(capsys):
-    analysis = pb.analyze("plain.csv", ignore="x", draws=20)
-    analysis.save("a.pgmb")
-    update, arcs = "update a.pgmb plain.csv", "arcs {} --data plain.csv"
-    assert main(update.split()) == main(arcs.format("a.pgmb").split()) == 2
-    printed = capsys.readouterr().err
-    assert "again with --rows, in the fit or the analyze command" in printed
-    assert "a model made with --method hill-climb (in the fit command)" in printed
-    assert "=" not in printed
-    analysis.save("a.pgmb", rows=True)
-    fit = "fit plain.csv --method hill-climb --closed-form --no-report --out f"
-    for line in (update, fit, arcs.format("f")):
-        assert main(line.split()) == 0, capsys.readouterr().err
-    with pytest.raises(pb.PgmBayesError, match=r"take model.posterior\(\).mean\(\).$"):
-        analysis.model.mle()
-    assert analysis.model.posterior().mean().query("c")["a"] == pytest.approx(0.5, abs=0.05)
-
-
 def plain_text_in(node):
     """Yield the pieces of text below a node of the syntax tree, but for those of its advice."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):

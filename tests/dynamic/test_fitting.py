@@ -161,15 +161,13 @@ def test_many_sequences_in_any_order_get_the_answers_of_each_alone(mixed):
         np.testing.assert_allclose(found.loc[one.index], posterior.predict_proba(one, variable="a"))
 
 
-def test_an_unrolled_posterior_takes_do_and_is_saved_and_explored(mixed, tmp_path):
+def test_an_unrolled_posterior_takes_do_and_is_saved_with_its_rows(mixed, tmp_path):
     unrolled = mixed[1].unroll(3)
     before = unrolled.query(("a", 0))
     assert unrolled.query(("a", 0), do={("a", 1): "x"})["x"] == pytest.approx(before["x"])
     assert unrolled.query(("a", 0), {("a", 1): "x"})["x"] != pytest.approx(before["x"], abs=0.01)
     unrolled.save(tmp_path / "unrolled.pgmb", rows=True)
     assert pb.load(tmp_path / "unrolled.pgmb").query(("a", 0))["x"] == before["x"]
-    unrolled.write_explorer(tmp_path / "page.html", fit=None)
-    assert "Y" in (tmp_path / "page.html").read_text()
 
 
 @pytest.fixture(scope="module", params=["learn", "analyze"])

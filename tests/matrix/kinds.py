@@ -170,8 +170,11 @@ class Case:
         return self.posterior.query(self.ill, self.given)
 
     @cached_property
-    def check(self):
-        return pb.check(self.posterior)
+    def verdicts(self):
+        """The checks, as the pages take them."""
+        has_none = self.kind in {*WITHOUT_ROWS, "hidden Markov"}
+        fit = None if has_none else pb.check_fit(self.posterior)
+        return {"check": pb.check(self.posterior), "fit": fit}
 
     def near(self, expected):
         """Allow for the Monte Carlo error of a simulated answer, and otherwise for rounding."""

@@ -304,13 +304,13 @@ def save(c):
 
 @row()
 def write_report(c):
-    c.posterior.write_report(path := c.path("report.html"), check=c.check)
+    c.posterior.write_report(path := c.path("report.html"), **c.verdicts)
     assert all(word in path.read_text("utf-8") for word in ("ill", "score", "yes"))
 
 
 @row()
 def write_explorer(c):
-    c.posterior.write_explorer(path := c.path("explorer.html"), check=c.check)
+    c.posterior.write_explorer(path := c.path("explorer.html"), **c.verdicts)
     assert all(word in path.read_text("utf-8") for word in ("ill", "score", "yes"))
 
 
@@ -318,6 +318,10 @@ def write_explorer(c):
 def plot(c):
     texts = [text.get_text() for text in c.posterior.plot().texts]
     assert any("ill" in text for text in texts)
+    if c.kind == "unrolled":  # Its parameters are those of the window.
+        assert np.size(c.posterior.plot("parameters")) == np.size(
+            case("dynamic").posterior.plot("parameters")
+        )
 
 
 @row()
@@ -371,7 +375,7 @@ def approximations(c):
 
 @row()
 def check(c):
-    table = c.check.table
+    table = c.verdicts["check"].table
     assert len(table)
     # So few draws fail only the limits on their number.
     assert table["passed"][table["check"] != "convergence"].all()
@@ -424,6 +428,13 @@ def prior_sensitivity(c):
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_works_or_its_way_out_does(kind, name):
     run_cell(*row[name], kind)
+
+
+@pytest.mark.parametrize("kind", ["regressions", "empty cells"])
+def test_other_priors_need_the_rows_of_some_loaded_posteriors(kind):
+    with pytest.raises(pb.DataError, match="save it with rows=True"):
+        pb.prior_sensitivity(pb.load(case(kind).file()), "ill")
+    assert len(pb.prior_sensitivity(pb.load(case(kind).file(rows=True)), "ill")) == 6
 
 
 def test_all_that_a_posterior_can_be_asked_has_a_row():

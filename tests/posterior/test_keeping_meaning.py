@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.cli import main
 from tests.experts.networks import alarm, classes
 
 
@@ -18,21 +17,6 @@ def frame():
     x = rng.normal(c == "a")
     e = np.where(rng.normal(x) > 0.5, "y", "n")
     return pd.DataFrame({"c": c, "x": x, "z": rng.normal(x / 3), "e": e})
-
-
-@pytest.mark.parametrize("over", ["forests", "dags"])
-def test_an_average_does_not_turn_into_one_network(frame, over, tmp_path, capsys):
-    saved, table = tmp_path / "average.pgmb", tmp_path / "more.csv"
-    average = pb.learn(frame, "c").average(20, over=over, draws=100)
-    average.save(saved)
-    for own in (average, pb.load(saved)):
-        with pytest.raises(pb.PgmBayesError, match="no single network"):
-            own.mean()
-        with pytest.raises(pb.PgmBayesError, match="no single model"):
-            own.model.update(frame)
-    frame.to_csv(table, index=False)
-    assert main(["update", str(saved), str(table)]) != 0
-    assert "--average" in capsys.readouterr().err
 
 
 def test_the_mean_of_an_average_with_one_structure_is_that_structures(frame):

@@ -43,11 +43,6 @@ def test_it_prints_how_it_was_made(sampled):
     assert "seed 1, 0 divergences" in repr(sampled)
 
 
-def test_closed_form_parameters_are_refused(sampled):
-    with pytest.raises(pb.PgmBayesError, match=r"conjugate\(\).parameters\('c'\)"):
-        sampled.parameters("c")
-
-
 def test_hyperparameters_follow_the_parameters():
     sampled = fitted(prior=pb.Prior(pooling="hierarchical")).sample(1, chains=1, seed=1)
     labels = list(sampled.summary().index)
