@@ -1,6 +1,7 @@
 """``analyze``: from a table to a posterior, with its arcs' strengths and notes on what was done."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -43,6 +44,9 @@ from pgmbayes.structure.search import Search
 
 STRENGTH_ROWS = 400
 """The number of rows on which the strength of each arc is measured."""
+
+FEW_PARENTS, PILOT, WEAK = 8, 5, 0.04
+"""A node with more parents first tries one row in ``PILOT``, which is enough for a ``WEAK`` arc."""
 
 
 @takes_column_keywords
@@ -158,25 +162,33 @@ def _strengths(
     some, others = (
         rows.take(w).columns for w in rng.choice(len(rows), (2, STRENGTH_ROWS), p=chances)
     )
+    levels = (np.arange(STRENGTH_ROWS)[:, None] + 0.5) / STRENGTH_ROWS
     for name in order:
         cpd: Any = posterior._drawn(name)
         if parents := [parent.name for parent in cpd.parent_set.parents]:
-            changed = _changes(cpd.average().take(None), parents, some, others)
-            found |= {(parent, name): own for parent, own in zip(parents, changed, strict=True)}
+            # The copy unpacks its own draws, which are then let go.
+            cpd = replace(cpd, values=copy(cpd.values)).average().take(None)
+            drawn = {**some, name: cpd.distribution(cpd.parent_set, some).ppf(levels)[:, 0]}
+            changes = {}
+            if len(parents) > FEW_PARENTS:
+                changes = _changes(cpd, parents, drawn, others, STRENGTH_ROWS // PILOT)
+                parents = [parent for parent in parents if changes[parent] > WEAK]
+            changes |= _changes(cpd, parents, drawn, others, STRENGTH_ROWS) if parents else {}
+            found |= {(parent, name): own for parent, own in changes.items()}
     return found
 
 
-def _changes(cpd: Parametric, parents: list[Label], some: Any, others: Any) -> list[float]:
-    """Return the mean of ``max(0, 1 - q / p)`` over the node's values, for each parent's swap."""
-    name = cpd.parent_set.name
-    levels = (np.arange(STRENGTH_ROWS)[:, None] + 0.5) / STRENGTH_ROWS
-    some = {**some, name: cpd.distribution(cpd.parent_set, some).ppf(levels)[:, 0]}
-    stacked = {own: np.tile(some[own], (len(parents) + 1, 1)) for own in [name, *parents]}
+def _changes(
+    cpd: Parametric, parents: list[Label], some: Any, others: Any, count: int
+) -> dict[Label, float]:
+    """Return the mean of ``max(0, 1 - q / p)`` over ``count`` rows, for each parent's swap."""
+    rows = slice(None, None, STRENGTH_ROWS // count)
+    stacked = {own: np.tile(some[own][rows], len(parents) + 1) for own in cpd.parent_set.names}
     for place, parent in enumerate(parents, 1):
-        stacked[parent][place] = others[parent]
-    logs = log_density(cpd, {own: array.ravel() for own, array in stacked.items()})
-    logs = logs.reshape(-1, STRENGTH_ROWS)
-    return (-np.expm1(np.minimum(logs[1:] - logs[0], 0))).mean(axis=1).tolist()
+        stacked[parent][place * count : (place + 1) * count] = others[parent][rows]
+    logs = log_density(cpd, stacked).reshape(-1, count)
+    changes = -np.expm1(np.minimum(logs[1:] - logs[0], 0))
+    return dict(zip(parents, changes.mean(axis=1).tolist(), strict=True))
 
 
 def _notes(posterior: Any, order: list[Label], long: Subsample | None) -> tuple[str, ...]:

@@ -41,8 +41,9 @@ def require_few_columns(columns: int) -> None:
 
 def require_room(rows: Rows, draws: int) -> None:
     """Refuse an analysis that needs too much memory, given the rows that are fitted together."""
-    terms = min(400, 20 * len(rows.schema))
-    needed = 8 * terms * (6 * len(rows) + 10 * draws * len(rows.schema))
+    # A fit holds about three copies of its terms, and a node has four coefficients for each term.
+    terms = min(250, 20 * len(rows.schema))
+    needed = terms * (12 * len(rows) + 32 * draws * len(rows.schema))
     require_memory(needed, "This analysis", "Leave out some columns, or take fewer draws.")
 
 

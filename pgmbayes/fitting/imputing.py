@@ -19,6 +19,8 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.data.statistics.sufficient import effective
 from pgmbayes.errors import Advice, DataError, listing
 from pgmbayes.families.abilities import Adapting, Approximable, Approximation, Clustered, Conjugate
+from pgmbayes.families.adaptive.family import Adaptive
+from pgmbayes.families.adaptive.rounding import RoundedDraws, rounded
 from pgmbayes.families.counting import RowCount, as_counted, statistics_of
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.families.protocol import Parameter, Values
@@ -56,8 +58,8 @@ that is a half, ten of them show three quarters of their variance, and their mea
 quarter. The factor that makes up for both is 1.7, and it is greater where more is missing.
 """
 
-CELLS_AT_ONCE = 2**21
-"""Nodes are fitted side by side while their tables have no more cells together, to spare memory."""
+ROWS_AT_ONCE = 600_000
+"""Nodes are fitted side by side while they have no more rows together. A row takes up to 3 KB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,7 @@ def _short_run(chain: "_Chain", draws: int) -> dict[Label, Approximation]:
     with progress("Drawing the posterior", chain.work * (cold + max(len(counts), 1))) as advance:
         chain.advance = advance
         if not counts:
-            return chain.refit(draws)
+            return chain.refit(draws, last=True)
         if cold:
             chain.refit(1)
             for _ in range(WARM_UP):
@@ -164,15 +166,22 @@ def draws_by_imputation(draws: int, share: float) -> list[int]:
 
 
 def pooled(fits: list[dict[Label, Approximation]], record: Record) -> dict[Label, Approximation]:
-    """Pool the draws of a short run's imputations."""
-    return {
-        name: replace(
-            last,
-            values=_pooled([fit[name].values for fit in fits], record.parameters(name)),
-            details={"imputations": len(fits)},
-        )
-        for name, last in fits[-1].items()
-    }
+    """Pool the draws of a short run's imputations. They are taken out of ``fits`` node by node."""
+    found = {}
+    for name, last in list(fits[-1].items()):
+        values = _pooled([fit.pop(name).values for fit in fits], record.parameters(name))
+        own = replace(last, values=values, details={"imputations": len(fits)})
+        found[name] = compact(record, name, own)
+    return found
+
+
+def compact(record: Record, name: Label, found: Approximation) -> Approximation:
+    """Round an adaptive node's draws, so that they take little room in memory and in a file."""
+    family = record.families[name]
+    if not isinstance(family, Adaptive) or isinstance(found.values, RoundedDraws):
+        return found
+    size = record.statistics[name].rows
+    return rounded(found, family.form, record.parent_sets[name], size, record.rows)
 
 
 def _pooled(parts: Sequence[Values], parameters: Sequence[Parameter]) -> Values:
@@ -315,25 +324,30 @@ class _Chain:
         self.filled = sweep_rows(self.filled, table.hidden, table.needed, self.cpds, table.rng)
         return self.refit(draws)
 
-    def refit(self, draws: int, choose: bool = False) -> dict[Label, Approximation]:
+    def refit(
+        self, draws: int, choose: bool = False, last: bool = False
+    ) -> dict[Label, Approximation]:
         """Fit every node to the filled rows. With ``choose``, adapting nodes choose their forms.
 
         Each node has its own random stream, so the number of threads does not change the draws.
-        The first node's seed also gives the clusters the multipliers that all nodes share.
+        The first node's seed also gives the clusters the multipliers that all nodes share. The
+        draws of the ``last`` refit are not swept with, so they are rounded at once.
         """
         seeds = {name: self.table.rng.integers(2**62) for name in self.nodes}
 
         def fit(name: Label) -> Approximation:
             rng = np.random.default_rng(seeds[name])
-            return self._fit(name, draws, rng, choose, int(seeds[self.nodes[0]]))
+            found = self._fit(name, draws, rng, choose, int(seeds[self.nodes[0]]))
+            return compact(self.record, name, found) if last else found
 
-        room = CELLS_AT_ONCE // (len(self.filled) * len(self.filled.columns))
         # Other families' fits are too brief to gain from threads.
-        threads = max(1, min(cores(), room)) if self.record.adapting else 1
+        room = ROWS_AT_ONCE // len(self.filled) if self.record.adapting else 1
+        threads = max(1, min(cores(), room))
         found = {}
         for name, own in zip(self.nodes, in_order(fit, self.nodes, threads), strict=True):
             found[name] = own
-            self._keep(name, own)
+            if not last:
+                self._keep(name, own)
             self.advance(self._cost(name))
         return found
 
@@ -375,8 +389,8 @@ class _Chain:
             both = narrowed(self.filled, needed), narrowed(self.table.recorded, needed)
             family, self.states[name] = family.adapted(parent_set, *both, is_target)
             self.families[name], moved = family, False
-            if not self._hidden:  # No sweep follows, so any one draw will do.
-                return Approximation(family.draw_prior(parent_set, 1, rng), METHOD, np.nan, True)
+            if not self._hidden:  # No sweep follows, so no draw is needed.
+                return Approximation({}, METHOD, np.nan, True)
         rows = narrowed(self.filled, self._used(name))
         if adapts:
             start = self.states.get(name), moved

@@ -11,8 +11,6 @@ from pgmbayes.data.schema import Label
 from pgmbayes.data.statistics.sufficient import Tally
 from pgmbayes.errors import Advice, listing, require_whole, seed_of, warn
 from pgmbayes.families.abilities import Additive, Approximable, Approximation, Conjugate
-from pgmbayes.families.adaptive.family import Adaptive
-from pgmbayes.families.adaptive.rounding import rounded
 from pgmbayes.families.counting import as_counted
 from pgmbayes.families.prior import Prior
 from pgmbayes.families.protocol import Values
@@ -35,8 +33,9 @@ NUTS, AUGMENTATION = "NUTS", "data augmentation"
 def quick_posterior(record: Record, draws: int, seed: Any, missing: str = "available") -> Posterior:
     """Take the closed form, its mixture over completions, a checked approximation, or NUTS."""
     require_whole("draws", draws, 1)
-    sizes = (p.size for name in record.lacking(Conjugate) for p in record.parameters(name))
-    require_draws(draws, 32 + sum(sizes))
+    sizes = {n: sum(p.size for p in record.parameters(n)) for n in record.lacking(Conjugate)}
+    # An adapting node's draws are rounded one node at a time, and so are never copied together.
+    require_draws(draws, 32 + sum(sizes.values()) - sum(sizes[n] for n in record.adapting) * 3 // 4)
     seed, whole = seed_of(seed), False
     if record.adapting:
         rows = record.long or record.rows_for(f"The posterior of {record.adapting[0]!r}")
@@ -85,16 +84,11 @@ def quick_posterior(record: Record, draws: int, seed: Any, missing: str = "avail
         found |= _thinned(sampled.values, draws, NUTS, not sampled.caveats)
     coupled = bool(tied) or (missing == "marginalize" and bool(record.adapting) and not whole)
     record = record if record.checkpoint is None else replace(record, checkpoint=None)
-    round_draws(record, found)
+    for name in record.adapting:
+        from pgmbayes.fitting.imputing import compact
+
+        found[name] = compact(record, name, found[name])
     return NodewisePosterior(record, draws, seed, found, coupled, doubts=doubts, missing=missing)
-
-
-def round_draws(record: Record, found: dict[Label, Approximation]) -> None:
-    """Round the adaptive nodes' draws in place, so that they can be saved in little room."""
-    for name in found:
-        if isinstance(family := record.families[name], Adaptive):
-            parent_set, size = record.parent_sets[name], record.statistics[name].rows
-            found[name] = rounded(found[name], family.form, parent_set, size, record.rows)
 
 
 def _with_hidden(record: Record, shape: tuple[int, int], seed: int) -> Posterior:

@@ -250,7 +250,7 @@ def test_thinned_draws_of_an_imputed_analysis_are_pythons_own(explore, penguins,
 
 
 def test_an_analysis_whose_draws_were_not_rounded(explore, penguins, monkeypatch):
-    monkeypatch.setattr("pgmbayes.model.quick.round_draws", lambda *_: None)
+    monkeypatch.setattr("pgmbayes.fitting.imputing.rounded", lambda found, *_: found)
     posterior = pb.analyze(penguins[["species", "body_mass_g"]], draws=100)
     reader = explore(posterior)
     reader.type("body_mass_g", 3700)

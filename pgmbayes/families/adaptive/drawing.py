@@ -31,6 +31,9 @@ from pgmbayes.families.protocol import Values
 SUBGROUPS = 128
 """The number of random subgroups of the rows in which the dispersion is measured."""
 
+NEAR = 0.18
+"""Numbers are alike in a subgroup if their ranks differ by less than this part of the rows."""
+
 DOUBT = 0.9
 """The allowance for bias is this times the part of a subgroup's variance that smoothing saves."""
 
@@ -273,6 +276,7 @@ class Subgroups:
     """Random subgroups, each of the rows that are like one row in one to four parents.
 
     Condition ``c`` of group ``g`` puts parent ``parents[c, g]`` between ``bounds[:, c, g]``.
+    A group with fewer than four conditions repeats its first.
     """
 
     parents: Array
@@ -283,21 +287,15 @@ class Subgroups:
         rng, count = np.random.default_rng(0), len(fit.columns)
         values = np.array([own[:: 1 + len(own) // 2000] for own in fit.columns], np.float32)
         parents = rng.random((count, SUBGROUPS)).argsort(axis=0)[:4]
-        # A group with fewer than four conditions repeats its first.
-        parents = np.where(
-            np.arange(4)[:count, None] < rng.integers(1, 5, SUBGROUPS), parents, parents[0]
-        )
-        rows = rng.integers(values.shape[1], size=SUBGROUPS)
-        bounds = np.array([values[parents, rows]] * 2)
-        for parent, basis in enumerate(fit.form.terms.bases):
-            if basis.knots is not None:
-                own, ordered = parents == parent, np.sort(values[parent])
-                ranks = np.searchsorted(ordered, bounds[0, own]) + np.array(
-                    [[-0.18], [0.18]]
-                ) * len(ordered)
-                bounds[:, own] = np.r_[-np.inf, ordered[1:-1], np.inf][
-                    ranks.astype(int).clip(0, len(ordered) - 1)
-                ]
+        unused = np.arange(len(parents))[:, None] >= rng.integers(1, 5, SUBGROUPS)
+        parents = np.where(unused, parents[0], parents)
+        bounds = np.array([values[parents, rng.integers(values.shape[1], size=SUBGROUPS)]] * 2)
+        for parent in (j for j, own in enumerate(fit.form.terms.bases) if own.knots is not None):
+            distinct, counts = np.unique(values[parent], return_counts=True)
+            ranks, own = (counts.cumsum() - counts) / counts.sum(), parents == parent
+            centres = ranks[np.searchsorted(distinct, bounds[0, own])]
+            cuts = np.concatenate([[-np.inf], (distinct[1:] + distinct[:-1]) / 2, [np.inf]])
+            bounds[:, own] = cuts[np.searchsorted(ranks, [centres - NEAR, centres + NEAR])]
         return cls(parents, bounds)
 
     def sums(self, fit: Fit) -> Array:

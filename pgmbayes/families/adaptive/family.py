@@ -77,7 +77,8 @@ class Adaptive(Family, kind="adaptive"):
     def adapted(
         self, parent_set: ParentSet, rows: Rows, recorded: Rows, is_target: bool
     ) -> tuple[Self, "_State"]:
-        effort = learning.THOROUGH if is_target else learning.USUAL
+        usual = learning.LEAN if len(rows.schema) > learning.WIDE_TABLE else learning.USUAL
+        effort = learning.THOROUGH if is_target else usual
         fit = learning.learn(parent_set, rows, recorded, effort)
         form = replace(fit.form, sampling=rows.sampling is not None)
         return replace(self, form=form), _State.of(fit, fit.converged)

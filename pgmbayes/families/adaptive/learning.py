@@ -52,6 +52,7 @@ from pgmbayes.families.adaptive.terms import (
     normal_scores,
     number_basis,
     states_basis,
+    with_fewer_bends,
 )
 from pgmbayes.families.adaptive.tree import (
     MOST_STATES,
@@ -99,15 +100,26 @@ simulated parents must be able to hit.
 
 @dataclass(frozen=True)
 class Effort:
-    """The most products of either kind, the curves of all parents, and the rounds of testing."""
+    """The most that a node may have of each thing that makes its fit larger."""
 
-    expected: int
-    found: int
-    curves: int
-    rounds: int
+    expected: int = 120
+    """Products of strong parents."""
+    found: int = 40
+    """Products that tests find, in this many ``rounds`` of testing."""
+    rounds: int = 2
+    curves: int = 48
+    """Cosines, among all the parents."""
+    bent: int = 10
+    """Numbers that have curves. The weaker ones have a line and a square."""
+    splits: int = 15
+    """Splits of a number that have terms of their own."""
 
 
-USUAL, THOROUGH = Effort(120, 40, 48, 2), Effort(160, 200, 160, 5)
+USUAL, THOROUGH = Effort(), Effort(160, 200, 5, 160, 100)
+"""The effort for most nodes, and for the target."""
+
+LEAN, WIDE_TABLE = Effort(60, 20, splits=7), 300
+"""The effort for a table with more columns than this, whose draws would not fit in 8 GB."""
 
 
 def fit_on(form: Form, parent_set: ParentSet, rows: Rows, survival: Any = None) -> Fit:
@@ -134,12 +146,12 @@ def learn(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Effort) -> 
 
     A number is fitted as it is, and about a trend if it has one. The better form is kept.
     """
-    terms = _main_effects(parent_set, rows, recorded, effort.curves)
+    terms = _main_effects(parent_set, rows, recorded, effort)
     if parent_set.node.censoring and parent_set.node.censoring.last is not None:
         return _Stages(_hazards(parent_set, rows, terms), 1.0, parent_set, rows, effort).finished
     if (lookup := _lookup(parent_set, rows, recorded, terms)) is not None:
         return _Stages(lookup, 1.0, parent_set, rows, effort).finished
-    form, noise = outline(parent_set, rows, recorded, terms)
+    form, noise = outline(parent_set, rows, recorded, terms, effort)
     plain, known = (
         _Stages(form, noise, parent_set, rows, effort),
         recorded.observed(parent_set.name),
@@ -159,7 +171,7 @@ def learn(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Effort) -> 
     if usable.sum() < FEWEST_FOR_TREND:
         return plain.finished
     rows, recorded = rows.take(usable), recorded.take(usable)
-    form, noise = outline(parent_set, rows, recorded, terms, trend)
+    form, noise = outline(parent_set, rows, recorded, terms, effort, trend)
     residual = _Stages(form, noise, parent_set, rows, effort, carriers)
     if residual.log_score() > plain.log_score() + CLEAR_LEAD:
         return residual.finished
@@ -177,7 +189,7 @@ def _lookup(parent_set: ParentSet, rows: Rows, recorded: Rows, terms: Terms) -> 
     if len(values) > len(found):  # Some states have no rows, and so no value.
         return None
     if isinstance(node, Continuous):
-        return outline(parent_set, rows, recorded, terms, looked_up(terms, group, values))[0]
+        return outline(parent_set, rows, recorded, terms, USUAL, looked_up(terms, group, values))[0]
     tree = ordered_tree(np.bincount(values, minlength=len(node)))
     sides = (np.where(values < cut, -1, 1).astype(np.int8) for cut in tree.spans[:, 1])
     rules = tuple(Rule(split, (group,), table) for split, table in enumerate(sides))
@@ -289,9 +301,9 @@ _BASES: WeakKeyDictionary[Rows, dict[tuple, Any]] = WeakKeyDictionary()
 """What each number of some rows gives as a parent. Its children share it while the rows last."""
 
 
-def _main_effects(parent_set: ParentSet, rows: Rows, recorded: Rows, curves: int) -> Terms:
-    """Return the terms that are no products. The numbers share about ``curves`` curves."""
-    each, weights = max(2, curves // max(1, len(parent_set.continuous))), rows.frequencies
+def _main_effects(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Effort) -> Terms:
+    """Return the terms that are no products."""
+    each, weights = max(2, effort.curves // max(1, len(parent_set.continuous))), rows.frequencies
     known, scores = _BASES.setdefault(rows, {}), cache(lambda: column_scores(rows, parent_set.name))
     bases, group = [], _group_parent(parent_set, rows)
     for place, parent in enumerate(parent_set.parents):
@@ -309,11 +321,19 @@ def _main_effects(parent_set: ParentSet, rows: Rows, recorded: Rows, curves: int
             counted = once_per_cluster(rows.clusters, x, weights) if by_cluster else (x, weights)
             known[key] = number_basis(str(name), *counted, *key[1:])
         bases.append(known[key])
-    return Terms(tuple(bases), np.empty((0, 2), int))
+    if len(parent_set.continuous) <= effort.bent:
+        return Terms(tuple(bases))
+    columns = [rows.columns[parent.name] for parent in parent_set.parents]
+    return with_fewer_bends(Terms(tuple(bases)), columns, scores(), weights, effort.bent)
 
 
 def outline(
-    parent_set: ParentSet, rows: Rows, recorded: Rows, terms: Terms, trend: Trend | None = None
+    parent_set: ParentSet,
+    rows: Rows,
+    recorded: Rows,
+    terms: Terms,
+    effort: Effort,
+    trend: Trend | None = None,
 ) -> tuple[Form, float]:
     """Return the form before it has products or a prior, and the part of the spread left over.
 
@@ -358,7 +378,7 @@ def outline(
         ends = ndtri(below / below[-1]).clip(-8, 8)[tree.spans]
         loadings = _loadings(ends, noise)
         groups = cells is not None and marks_groups(x, design[:, ~terms.bends[1:]], weights)
-        most = min(int(15 * finer), MOST_STATES) if cells and not groups else MOST_STATES
+        most = min(int(effort.splits * finer), MOST_STATES) if cells and not groups else MOST_STATES
         among_largest = reach >= np.sort(reach)[-most:][0]
         widths = np.where(among_largest & (reach >= min(30, reach[0])), terms.mains, 1)
         if cells and not groups:

@@ -5,7 +5,7 @@ then jump from one value to the next, which no curve can follow, so each common 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -16,7 +16,7 @@ from pgmbayes.data.censoring import log_rank_scores
 from pgmbayes.data.rounding import FEWEST_ROWS, are_common, copies, distinct_numbers, round_between
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label
-from pgmbayes.families.adaptive.propagation import BLOCK
+from pgmbayes.families.adaptive.propagation import BLOCK, slices
 from pgmbayes.families.adaptive.tree import MOST_STATES
 from pgmbayes.families.shrinkage import log_bayes_factor
 from pgmbayes.families.terms import MOST_INDICATORS, Basis, Terms, has_order
@@ -25,6 +25,10 @@ SPREAD = 0.6
 """The standard deviation of a linear term, which makes its slope comparable to a state's effect."""
 
 MOST_CURVES = 12
+"""The most cosines of one number."""
+
+RIDGE = 30.0
+"""The penalty of the regression that ranks a node's parents, in rows."""
 
 COMMON = 0.02
 """Beside a random intercept, a state with this share of the rows also has a term, for products."""
@@ -129,6 +133,30 @@ def number_basis(name: str, x: Array, weights: Array, curves: int, groups: bool)
     columns = [line, *(centred(b) - line * (shares @ (b * line)) for b in bends.values())]
     names = (name, *(f"{name} ({bend})" for bend in bends))
     return Basis(SPREAD * np.column_stack(columns), knots, names, 1, len(tied))
+
+
+def with_fewer_bends(
+    terms: Terms, columns: Sequence[Array], scores: Array, weights: Array, most: int
+) -> Terms:
+    """Leave curves to the ``most`` numbers that count in a ridge regression of a node's scores.
+
+    The others keep their line, their square and their ties.
+    """
+    some = slice(None, None, 1 + len(weights) // BLOCK)
+    root = np.sqrt(weights[some] / weights.mean())[:, None].astype(np.float32)
+    design = terms.design([own[some] for own in columns], dtype=np.float32) * root
+    gram = design.T @ design
+    fit = np.linalg.solve(gram + RIDGE * np.eye(len(gram)), design.T @ (scores[some] * root))
+    parts = slices([1, *(basis.width for basis in terms.bases)])[1:]
+    numbers = [j for j, basis in enumerate(terms.bases) if basis.knots is not None]
+    numbers.sort(key=lambda j: -np.sum(fit[parts[j]] * (gram[parts[j], parts[j]] @ fit[parts[j]])))
+    bases = list(terms.bases)
+    for j in numbers[most:]:
+        basis = bases[j]
+        kept = [k for k in range(basis.width) if k < 2 or k >= basis.width - basis.ties]
+        names = tuple(basis.names[k] for k in kept)
+        bases[j] = replace(basis, table=basis.table[:, kept], names=names)
+    return Terms(tuple(bases))
 
 
 def _knots(values: Array, shares: Array, rows: Array, tied: Array) -> Array:
@@ -319,7 +347,8 @@ def _shortlist(
     terms: Terms, left: Array, right: Array, rough: Array, most: int
 ) -> list[tuple[int, int]]:
     """Return the new products that have the greatest ``rough`` evidence."""
-    factors = list(map(frozenset, terms.factors))
+    # A term is known by the set of its factors, as the bits of an integer.
+    factors = [sum(1 << term for term in set(own)) for own in terms.factors]
     seen, found = set(factors), list[tuple[int, int]]()
     best = np.argpartition(-rough, min(6 * most, rough.size - 1), axis=None)[: 6 * most]
     rows, columns = np.unravel_index(best[np.argsort(-rough.flat[best])], rough.shape)

@@ -7,7 +7,7 @@ from scipy.special import logit
 
 import pgmbayes as pb
 from pgmbayes.families.adaptive.rounding import FINE, Steps
-from pgmbayes.model import quick
+from pgmbayes.fitting import imputing
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgmbayes.PgmBayesWarning")
 
@@ -39,7 +39,7 @@ def test_what_many_rows_fix_keeps_its_interval(monkeypatch):
     town = np.where(rng.random(size) < 0.6, 0, rng.integers(1, 150, size))
     x = rng.normal(size=size)
     frame = pd.DataFrame({"town": town, "x": x, "y": rng.normal(rng.normal(size=150)[town] + x)})
-    monkeypatch.setattr(quick, "round_draws", lambda *_: None)
+    monkeypatch.setattr(imputing, "rounded", lambda found, *_: found)
     families, dag = {"y": pb.Adaptive()}, {"y": ["town", "x"]}
     model = pb.fit(frame, dag, families=families, discrete=["town"], transform=None)
     exact = model.posterior(draws=200)
