@@ -183,11 +183,12 @@ class Adapting(Protocol, metaclass=_Remembering):
     """Its rows chose its form, such as a histogram's cells, which other rows may not suit."""
 
     def adapted(
-        self, parent_set: ParentSet, rows: Rows, recorded: Rows, is_target: bool
+        self, parent_set: ParentSet, rows: Rows, recorded: Rows, is_target: bool, draft: bool
     ) -> tuple[Self, Any]:
         """Return the family with the form that these rows choose, and the state of that fit.
 
-        ``recorded`` are the same rows before their empty cells were imputed.
+        ``recorded`` are the same rows before their empty cells were imputed. A ``draft`` is
+        quicker, and serves only to impute the rows on which the form is chosen again.
         """
 
     def usable_rows(self, parent_set: ParentSet, recorded: Rows) -> Array:

@@ -173,9 +173,17 @@ class Basis(Stored, kind="adaptive basis"):
         if xp is not np:  # This form has a gradient in ``x``, but costs a step for every knot.
             passed = xp.clip((x - self.knots[:-1, None]) / np.diff(self.knots)[:, None], 0, 1)
             return table[:, :1] + xp.dot(np.diff(table), passed)
-        place = np.interp(x, self.knots, np.arange(len(self.knots)))
-        knot = np.minimum(place.astype(np.intp), len(self.knots) - 2)
-        return table.take(knot, axis=1) + np.diff(table).take(knot, axis=1) * (place - knot)
+        # Counting the knots below each value has no branches, so it is quicker than a search.
+        below = (x >= self.knots[1:-1, None]).view(np.uint8)
+        knot = below.sum(axis=0, dtype=np.min_scalar_type(len(below))).astype(np.intp)
+        found = self._slopes.take(knot, axis=1)
+        found *= np.minimum(np.maximum(x, self.knots[0]), self.knots[-1]) - self.knots[knot]
+        found += table.take(knot, axis=1)
+        return found
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return np.diff(self.table.T) / np.diff(self.knots)  # type: ignore[arg-type]
 
 
 def _look_up(table: Array, codes: Any, xp: Any) -> Any:

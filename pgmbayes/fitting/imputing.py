@@ -5,7 +5,7 @@ where NUTS, with a variable for every empty number, takes minutes. An adapting f
 its form on a completed table, so the same chain runs when such a model is fitted.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -103,13 +103,15 @@ def with_chosen_forms(record: Record) -> Record:
     can_sweep = table.can_impute(nodes)
     chain = _Chain(table, nodes if can_sweep else adapting)
     again = can_sweep and table.most_hidden(nodes) > FEW_GAPS
-    with progress("Choosing the terms", chain.work * (2 + WARM_UP if again else 1)) as advance:
+    with progress("Choosing the terms", chain.work * (1 + WARM_UP if again else 1)) as advance:
         chain.advance = advance
-        chain.refit(1, choose=True)
+        chain.drafts = {name for name in chain.nodes if again and chain.has_gaps(name)}
+        chain.refit(1, choose=chain.nodes)
         if again:
-            for _ in range(WARM_UP):
+            for _ in range(WARM_UP - 1):
                 chain.impute(1, repeats=True)
-            chain.refit(1, choose=True)
+            drafts, chain.drafts = chain.drafts, set()
+            chain.impute(1, repeats=True, choose=drafts)
     counts = {name: RowCount(float(rows.frequencies @ rows.observed(name))) for name in adapting}
     return replace(
         record,
@@ -294,7 +296,10 @@ class _Table:
 
 
 class _Chain:
-    """The rows as last completed, and the latest draw of some nodes' parameters."""
+    """The rows as last completed, and the latest draw of some nodes' parameters.
+
+    The forms of the ``drafts`` will be chosen again, once they have imputed.
+    """
 
     def __init__(self, table: _Table, nodes: list[Label]) -> None:
         self.table, self.record, self.nodes = table, table.record, nodes
@@ -303,13 +308,16 @@ class _Chain:
         self.work = sum(map(self._cost, nodes))
         self._hidden = [name for name in nodes if table.hidden[name].any()]
         self._moved: set[Label] = set()
+        self.drafts: set[Label] = set()
         start = self.record.checkpoint
         if start is not None and nodes[0] in start.cpds and start.suits(self.record):
             self.filled, self.cpds, self.states = start.filled, {**start.cpds}, {**start.states}
         else:
             self.filled, self.cpds, self.states = table.first_guesses(), {}, {}
 
-    def impute(self, draws: int, repeats: bool = False) -> dict[Label, Approximation]:
+    def impute(
+        self, draws: int, repeats: bool = False, choose: Collection[Label] = ()
+    ) -> dict[Label, Approximation]:
         """Fill the empty cells under the latest draw, and refit: one step of data augmentation.
 
         With ``repeats``, a column that is mostly imputed first takes some such steps alone.
@@ -322,12 +330,12 @@ class _Chain:
                 self._keep(name, self._fit(name, 1, table.rng, False))
         self._sweep(self._hidden)
         self.filled = sweep_rows(self.filled, table.hidden, table.needed, self.cpds, table.rng)
-        return self.refit(draws)
+        return self.refit(draws, choose)
 
     def refit(
-        self, draws: int, choose: bool = False, last: bool = False
+        self, draws: int, choose: Collection[Label] = (), last: bool = False
     ) -> dict[Label, Approximation]:
-        """Fit every node to the filled rows. With ``choose``, adapting nodes choose their forms.
+        """Fit every node to the filled rows. Adapting nodes among ``choose`` choose their forms.
 
         Each node has its own random stream, so the number of threads does not change the draws.
         The first node's seed also gives the clusters the multipliers that all nodes share. The
@@ -337,7 +345,7 @@ class _Chain:
 
         def fit(name: Label) -> Approximation:
             rng = np.random.default_rng(seeds[name])
-            found = self._fit(name, draws, rng, choose, int(seeds[self.nodes[0]]))
+            found = self._fit(name, draws, rng, name in choose, int(seeds[self.nodes[0]]))
             return compact(self.record, name, found) if last else found
 
         # Other families' fits are too brief to gain from threads.
@@ -350,6 +358,10 @@ class _Chain:
                 self._keep(name, own)
             self.advance(self._cost(name))
         return found
+
+    def has_gaps(self, name: Label) -> bool:
+        """Say whether a node or a parent has cells to impute."""
+        return any(own in self._hidden for own in self.record.parent_sets[name].names)
 
     def _cost(self, name: Label) -> int:
         return 1 + len(self.record.parent_sets[name].parents)
@@ -387,7 +399,9 @@ class _Chain:
         if adapts and choose:
             needed, is_target = self.table.needed[name], name == self.record.target
             both = narrowed(self.filled, needed), narrowed(self.table.recorded, needed)
-            family, self.states[name] = family.adapted(parent_set, *both, is_target)
+            family, self.states[name] = family.adapted(
+                parent_set, *both, is_target, name in self.drafts
+            )
             self.families[name], moved = family, False
             if not self._hidden:  # No sweep follows, so no draw is needed.
                 return Approximation({}, METHOD, np.nan, True)

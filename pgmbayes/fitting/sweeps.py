@@ -52,7 +52,7 @@ def match_donors(rows: Rows, rng: np.random.Generator) -> Rows:
     if not (names := incomplete(rows)):
         return rows
     associations = Associations.of(rows)
-    scores = {name: column_scores(rows, name) for name in rows.schema}
+    scores = {name: np.asfortranarray(column_scores(rows, name)) for name in rows.schema}
     columns = {name: column.copy() for name, column in rows.columns.items()}
     for name in names * MATCHING_SWEEPS:
         known, strength = rows.observed(name), associations.with_others(name)
@@ -62,15 +62,16 @@ def match_donors(rows: Rows, rng: np.random.Generator) -> Rows:
             columns[name][:] = 0
             continue
         others = sorted(strength, key=strength.__getitem__, reverse=True)[:MOST_PARENTS]
-        design = np.hstack([np.ones((len(rows), 1)), *(scores[other] for other in others)])
-        weighted = design[known].T * rows.frequencies[known] / rows.frequencies.mean()
-        gram = weighted @ design[known] + np.eye(design.shape[1])
+        design = np.vstack([np.ones(len(rows)), *(scores[other].T for other in others)]).T
+        weighted = design.T * (known * rows.frequencies / rows.frequencies.mean())
         outcome = scores[name] if isinstance(rows.schema[name], Discrete) else scores[name][:, :1]
-        predicted = design @ np.linalg.solve(gram, weighted @ outcome[known])
+        gram = weighted @ design + np.eye(design.shape[1])
+        predicted = design @ np.linalg.solve(gram, weighted @ outcome)
         # The noise breaks ties, so that rows with the same prediction have different donors.
         predicted = np.hstack([predicted, rng.normal(0, 1e-6, (len(rows), 1))])
         nearest = rng.integers(min(DONORS, known.sum()), size=np.count_nonzero(~known))
-        donors = KDTree(predicted[known]).query(predicted[~known], range(1, DONORS + 1), eps=0.2)[1]
+        tree = KDTree(predicted[known], 32, balanced_tree=False, compact_nodes=False)
+        donors = tree.query(predicted[~known], range(1, DONORS + 1), eps=0.2)[1]
         donors = np.flatnonzero(known)[donors[np.arange(len(donors)), nearest]]
         columns[name][~known], scores[name][~known] = columns[name][donors], scores[name][donors]
     return replace(rows, columns=columns, shared=())
@@ -96,24 +97,20 @@ def sweep_columns(
         weighed = [own for own in cpds.values() if node in own.parent_set.parents]
         every = isinstance(node, Discrete) and len(node) <= CANDIDATES
         count = len(node) if isinstance(node, Discrete) and every else CANDIDATES
-        members = {
-            v.name for c in [cpd, *weighed] for v in (c.parent_set.node, *c.parent_set.parents)
-        }
-        trial = {other: np.tile(columns[other][gaps], count) for other in members}
+        members = {own for other in (cpd, *weighed) for own in other.parent_set.names}
+        # A row's candidates are neighbours, since a CPD need not work out equal parents twice.
+        rows = np.repeat(gaps, count)
+        trial = {other: columns[other][rows] for other in members}
         if every:
-            trial[name], weighed = np.repeat(np.arange(count), len(gaps)), [cpd, *weighed]
+            trial[name], weighed = np.tile(np.arange(count), len(gaps)), [cpd, *weighed]
         else:
-            drawn = cpd.distribution(cpd.parent_set, trial).ppf(rng.random((count * len(gaps), 1)))
-            trial[name][len(gaps) :] = drawn[len(gaps) :, 0]
+            drawn = cpd.distribution(cpd.parent_set, trial).ppf(rng.random((len(rows), 1)))
+            trial[name][:] = np.where(np.arange(len(rows)) % count, drawn[:, 0], trial[name])
         logs = rng.gumbel(size=count * len(gaps))
         for own in weighed:
-            if (counted := np.tile(needed[own.parent_set.name][gaps], count)).any():
-                censored = np.tile(filled.is_censored(own.parent_set.name)[gaps], count)[counted]
-                logs[counted] += log_density(
-                    own, {n: x[counted] for n, x in trial.items()}, censored
-                )
-        chosen = logs.reshape(count, -1).argmax(axis=0)
-        columns[name][gaps] = trial[name].reshape(count, -1)[chosen, np.arange(len(gaps))]
+            logs += _counted_logs(own, trial, needed[own.parent_set.name][rows], filled, rows)
+        chosen = logs.reshape(-1, count).argmax(axis=1) + count * np.arange(len(gaps))
+        columns[name][gaps] = trial[name][chosen]
     return replace(filled, columns=columns)
 
 
@@ -131,9 +128,10 @@ def sweep_rows(
     """
     if not len(rows := np.flatnonzero(np.sum([hidden[name] for name in cpds], axis=0) > 1)):
         return filled
-    trial = {name: np.tile(own[rows], JOINT_CANDIDATES) for name, own in filled.columns.items()}
-    empty = {n: np.tile(hidden[n][rows], JOINT_CANDIDATES) for n in cpds if hidden[n][rows].any()}
-    fresh = np.arange(JOINT_CANDIDATES * len(rows)) >= len(rows)
+    copies = np.repeat(rows, JOINT_CANDIDATES)
+    trial = {name: own[copies] for name, own in filled.columns.items()}
+    empty = {name: hidden[name][copies] for name in cpds if hidden[name][rows].any()}
+    fresh = np.arange(len(copies)) % JOINT_CANDIDATES > 0
     logs = rng.gumbel(size=len(fresh))
     for name, cpd in cpds.items():
         family = [name, *(parent.name for parent in cpd.parent_set.parents)]
@@ -142,15 +140,24 @@ def sweep_rows(
             given = cpd.distribution(cpd.parent_set, {n: trial[n][which] for n in family})
             trial[name][which] = given.ppf(rng.random((len(which), 1)))[:, 0]
         touched = np.any([own, *(empty[n] for n in family if n in empty)], axis=0)
-        counted = np.tile(needed[name][rows], JOINT_CANDIDATES)
-        if len(which := np.flatnonzero(touched & counted & ~own)):
-            censored = np.tile(filled.is_censored(name)[rows], JOINT_CANDIDATES)[which]
-            logs[which] += log_density(cpd, {n: trial[n][which] for n in family}, censored)
-    chosen = logs.reshape(JOINT_CANDIDATES, -1).argmax(axis=0) * len(rows) + np.arange(len(rows))
+        logs += _counted_logs(cpd, trial, touched & needed[name][copies] & ~own, filled, copies)
+    chosen = logs.reshape(len(rows), -1).argmax(axis=1) + JOINT_CANDIDATES * np.arange(len(rows))
     columns = {**filled.columns, **{name: filled.columns[name].copy() for name in empty}}
     for name in empty:
         columns[name][rows] = trial[name][chosen]
     return replace(filled, columns=columns)
+
+
+def _counted_logs(
+    cpd: Parametric, trial: Mapping[Label, Array], counted: Array, filled: Rows, rows: Array
+) -> Array:
+    """Return a node's log likelihood in the ``counted`` candidates for some rows, and else 0."""
+    found, which = np.zeros(len(rows)), np.flatnonzero(counted)
+    if len(which):
+        some = slice(None) if len(which) == len(rows) else which
+        columns = {name: trial[name][some] for name in cpd.parent_set.names}
+        found[some] = log_density(cpd, columns, filled.is_censored(cpd.parent_set.name)[rows[some]])
+    return found
 
 
 def log_density(

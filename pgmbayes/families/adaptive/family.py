@@ -72,13 +72,13 @@ class Adaptive(Family, kind="adaptive"):
 
     @one_thread()
     def resolved(self, parent_set: ParentSet, rows: Rows | None = None) -> Self:
-        return self if rows is None else self.adapted(parent_set, rows, rows, False)[0]
+        return self if rows is None else self.adapted(parent_set, rows, rows, False, False)[0]
 
     def adapted(
-        self, parent_set: ParentSet, rows: Rows, recorded: Rows, is_target: bool
+        self, parent_set: ParentSet, rows: Rows, recorded: Rows, is_target: bool, draft: bool
     ) -> tuple[Self, "_State"]:
         usual = learning.LEAN if len(rows.schema) > learning.WIDE_TABLE else learning.USUAL
-        effort = learning.THOROUGH if is_target else usual
+        effort = learning.DRAFT if draft else learning.THOROUGH if is_target else usual
         fit = learning.learn(parent_set, rows, recorded, effort)
         form = replace(fit.form, sampling=rows.sampling is not None)
         return replace(self, form=form), _State.of(fit, fit.converged)
@@ -171,7 +171,7 @@ class Adaptive(Family, kind="adaptive"):
             fit.run(60, TOLERANCE / 4)
         elif moved:
             fit.start_at(state.solution)
-            fit.run(3, learning.ROUGH)
+            fit.run(3, learning.ROUGH, fixed=True)
         else:
             fit.sites.precision[:], fit.sites.shift[:] = state.precision, state.shift
             fit.solution = state.solution

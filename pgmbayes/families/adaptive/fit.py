@@ -329,8 +329,11 @@ class Fit:
             variance[: len(self.design_effects)] *= self.design_effects / self.form.design_effect
             self.prior.update(self.solution.mean, variance)
 
-    def run(self, steps: int, tolerance: float = TOLERANCE) -> None:
-        """Solve and advance by turns, until the log odds stop moving."""
+    def run(self, steps: int, tolerance: float = TOLERANCE, fixed: bool = False) -> None:
+        """Solve and advance by turns, until the log odds stop moving.
+
+        With ``fixed``, they keep their variances, which a few changed cells hardly move.
+        """
         step = 1.0
         for left in reversed(range(steps)):
             if self.prior is not None:
@@ -338,7 +341,7 @@ class Fit:
             self.total = added(self.sums(), self.rest.get("sums"))
             self.solution, before, last = self.solved(self.total), self.odds, self.move
             mean = self.regressions.odds(self.solution.mean)
-            self.odds = mean, self.regressions.variances(self.solution)
+            self.odds = mean, before[1] if fixed else self.regressions.variances(self.solution)
             if before is not None and len(mean):
                 # A rare state is few of the sites, so the greatest move counts too.
                 moves = (mean - before[0]) ** 2 / self.odds[1]

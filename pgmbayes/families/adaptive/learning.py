@@ -115,8 +115,8 @@ class Effort:
     """Splits of a number that have terms of their own."""
 
 
-USUAL, THOROUGH = Effort(), Effort(160, 200, 5, 160, 100)
-"""The effort for most nodes, and for the target."""
+USUAL, THOROUGH, DRAFT = Effort(), Effort(160, 200, 5, 160, 100), Effort(40, 20, 1, splits=7)
+"""The effort for most nodes, for the target, and for a form that only imputes."""
 
 LEAN, WIDE_TABLE = Effort(60, 20, splits=7), 300
 """The effort for a table with more columns than this, whose draws would not fit in 8 GB."""

@@ -85,8 +85,8 @@ class Steps(Stored, kind="steps"):
         """
         draws = SCALES[scale][0](draws)
         mean = draws.mean(axis=0)
-        exact = np.subtract(draws, mean, out=np.empty(draws.shape, float if again else np.float32))
-        variance = np.einsum("ij,ij->j", exact, exact).astype(float) / len(draws)
+        exact = draws - mean
+        variance = np.einsum("ij,ij->j", exact, exact) / len(draws)
         sds = np.sqrt(variance / (1 + precision * variance))
         step, kept = finer * STEP * min(1, len(mean) / MANY) * sds, np.zeros(len(mean), bool)
         if again:
