@@ -55,33 +55,21 @@ def describe_cards(network: Network, sample: pd.DataFrame) -> Json:
     schema, diagram = network.schema, network.diagram
     labels, places = [*schema, *diagram.utilities], schema.positions
     names = dict(zip(labels, _distinct_texts(labels), strict=True))
+    recalled = Problem(network._source, diagram, Evidence()).known if diagram.decisions else {}
 
     def named(name: Label) -> Json:
-        plain = plain_name(schema, name)
+        plain, about = plain_name(schema, name), diagram.descriptions.get(name, "")
         title = diagram.titles.get(name) or (names[name] if plain == str(name) else plain)
-        return {
-            "name": names[name],
-            "title": title,
-            "description": diagram.descriptions.get(name, ""),
-        }
+        return {"name": names[name], "title": title, "description": about}
 
     variables = [
-        {
-            **named(name),
-            "decision": name in diagram.decisions,
-            **_values(variable, sample.iloc[:, places[name]]),
-        }
-        for name, variable in schema.items()
+        named(name) | _values(own, sample.iloc[:, places[name]]) | {"decision": name in recalled}
+        for name, own in schema.items()
     ]
     utilities = [
-        {
-            **named(name),
-            "parents": [places[parent] for parent in utility.parents],
-            "table": finite(utility.table),
-        }
-        for name, utility in diagram.utilities.items()
+        named(name) | {"parents": [places[p] for p in own.parents], "table": finite(own.table)}
+        for name, own in diagram.utilities.items()
     ]
-    recalled = Problem(network._source, diagram, Evidence()).known if diagram.decisions else {}
     decisions = [
         {"index": places[name], "recalled": [places[other] for other in known]}
         for name, known in recalled.items()
@@ -149,22 +137,21 @@ def _scale(variable: Continuous) -> Json:
         "unrounded": lambda z: np.minimum(variable.for_mean(z, rounded=False), end_of(variable)),
     }
     own = {name: recorded(formula) for name, formula in formulas.items()}
-    return own if variable.affine else own | {"hermite": normal_rule(), "transformed": True}
+    return own if variable.affine else own | {"hermite": normal_rule()}
 
 
 def _range(seen: tuple[float, float] | None, sample: pd.Series) -> tuple[float, float] | None:
     """Return round bounds on the bulk of the rows, which show neither an extreme nor an outlier."""
-    if seen is None:
-        return None
-    return round_range(*np.clip([sample.min(), sample.max()], *seen).tolist())
+    return seen and round_range(*np.clip([sample.min(), sample.max()], *seen).tolist())
 
 
 def _axis(sample: pd.Series, last: float = math.inf) -> Json:
     """Return the edges of a number's histogram. That of a duration covers its follow-up."""
-    values: Array = sample[np.isfinite(sample)].to_numpy(float)
     if math.isfinite(last):
         return {"edges": (edges := round_edges(0, last, BINS))[edges < last], "last": last}
-    return {"edges": bulk_edges(values, BINS, TAIL), "whole": (values == values.round()).all()}
+    values: Array = sample[np.isfinite(sample)].to_numpy(float)
+    whole = np.ptp(values) > 0.5 and np.abs(values - values.round()).max() < 1e-6
+    return {"edges": bulk_edges(values.round() if whole else values, BINS, TAIL), "whole": whole}
 
 
 def arrange_cards(source: Network | Posterior, cards: list[Json]) -> Json:

@@ -123,14 +123,12 @@ def _terms(terms: Terms, parents: Sequence[Any] = (), decimals: int = 15) -> Jso
     return {"bases": bases, "products": terms.products.ravel(), "width": len(terms)}
 
 
-def _blocks(form: Form, split: int) -> list[Json]:
-    """Return the blocks of random intercepts at a split, or in the shared predictor."""
+def _blocks(form: Form, split: int) -> list[tuple[int, int, Array]]:
+    """Return the parent, first slot and states of each block of random intercepts at a split."""
     if (effects := form.effects) is None:
         return []
     spans = zip(effects.parents, effects.spans[split], strict=True)
-    return [
-        {"parent": p, "start": a, "states": effects.states[a:b]} for p, (a, b) in spans if b > a
-    ]
+    return [(parent, a, effects.states[a:b]) for parent, (a, b) in spans if b > a]
 
 
 def _adaptive(form: Form, arrays: list[Any], **more: Any) -> tuple[Json, list[dict[str, Array]]]:
@@ -144,9 +142,7 @@ def _adaptive(form: Form, arrays: list[Any], **more: Any) -> tuple[Json, list[di
             "loading": form.loadings[split],
             "exception": exceptions.get(split),
             "blocks": _blocks(form, split),
-            "rules": [
-                (own.parents, own.table.ravel()) for own in form.rules_by_split.get(split, ())
-            ],
+            "rules": [(r.parents, r.table.ravel()) for r in form.rules_by_split.get(split, ())],
         }
         for split, children in enumerate(form.tree.children)
     ]
@@ -164,10 +160,8 @@ def _adaptive(form: Form, arrays: list[Any], **more: Any) -> tuple[Json, list[di
 
 def _cells(cells: Cells) -> Json:
     """Return the formulas of a number inside its cells, which also take the two tails' lengths."""
-    own, ones = (
-        replace(cells, edges=cells.edges.view(Lookup), atoms=cells.atoms.view(Lookup)),
-        np.ones((1, 2)),
-    )
+    own = replace(cells, edges=cells.edges.view(Lookup), atoms=cells.atoms.view(Lookup))
+    ones = np.ones((1, 2))
     return {
         "means": cells.means(ones)[:, 0],
         "cellOf": recorded(own.of),

@@ -17,8 +17,6 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pgmbayes.data.schema import Array, Discrete
-from pgmbayes.families.cpd import Parametric
-from pgmbayes.families.regression.family import Regression
 
 
 def source_file(path: str) -> str:
@@ -27,6 +25,8 @@ def source_file(path: str) -> str:
 
 FUNCTIONS = frozenset(re.findall(r"(?m)^  (\w+): ", source_file("script/families/formulas.js")))
 """The functions of NumPy and SciPy that the script has."""
+
+_OVER_DRAWS = "(x,predictors,constants,n,out)=>{for(let d=0;d<n;d++){"
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,11 @@ class _Program:
         record = np.frompyfunc(partial(self.step, function), len(operands), 1)
         return _Symbols(self, record(*map(self.names, operands)))
 
-    @property
-    def body(self) -> str:
-        return "".join(f"const {name}={call};" for call, name in self.steps.items())
+    def formula(self, before: str, after: str) -> Formula:
+        """Return the steps between two pieces of a function's source, closed over their tables."""
+        steps, tables = "".join(f"const {v}={call};" for call, v in self.steps.items()), self.tables
+        names, values = ",".join(tables.values()), ",".join(tables)
+        return Formula(f"(({names})=>{before}{steps}{after})({values})")
 
 
 class _Symbols(NDArrayOperatorsMixin):
@@ -152,24 +154,20 @@ def recorded(function: Callable[..., Any], arguments: int = 1) -> Formula:
     program, inputs = _Program(), [f"x{k}" for k in range(arguments)]
     names = program.names(function(*(_Symbols(program, [name]) for name in inputs)))
     result = names[0] if names.ndim == 1 else f"[{','.join(names.ravel())}]"
-    source, tables = f"({','.join(inputs)})=>{{{program.body}return {result}}}", program.tables
-    return Formula(f"(({','.join(tables.values())})=>{source})({','.join(tables)})")
+    return program.formula(f"({','.join(inputs)})=>{{", f"return {result}}}")
 
 
-def recorded_regression(
-    cpd: Parametric, predictors: int
-) -> tuple[dict[str, Formula], Array] | None:
+def recorded_regression(cpd: Any, predictors: int) -> tuple[dict[str, Formula], Array] | None:
     """Return a regression's formulas by name, and their constants as ``(draws, constants)``.
 
     Each writes its results under ``n`` draws into ``out``. It is None if a formula branches on a
     value, or calls a function that the script lacks. The script finds a count's quantiles itself.
     """
     family, own, constants = cpd.family, cpd.parent_set, list[Array]()
-    assert isinstance(family, Regression)
     methods: dict[str, Callable[[Any, Any], Any]] = {
         "logpdf": lambda found, x: found.logpdf(x),
         "cdf": lambda found, x: found.cdf(x),
-        "summary": lambda found, _: own.node.decode(found.mean()),  # type: ignore[union-attr]
+        "summary": lambda found, _: own.node.decode(found.mean()),
     }
     if isinstance(own.node, Discrete):
         methods = {"summary": lambda found, _: found.probabilities}
@@ -184,7 +182,6 @@ def recorded_regression(
         except (TypeError, AttributeError):
             return None
         outputs = enumerate(program.names(result).ravel())
-        body = program.body + "".join(f"out[{k}*n+d]={output};" for k, output in outputs)
-        source = f"(x,predictors,constants,n,out)=>{{for(let d=0;d<n;d++){{{body}}}return out}}"
-        formulas[name] = Formula(source)
+        writes = "".join(f"out[{k}*n+d]={output};" for k, output in outputs)
+        formulas[name] = program.formula(_OVER_DRAWS, writes + "}return out}")
     return formulas, np.reshape(constants, (len(constants), cpd.size)).T

@@ -35,7 +35,7 @@ export function clustersOf({ nodes, order }, evidence) {
 
 function hasClosedForm({ members, hidden }, evidence) {
   const ranges = hidden.filter(({ index }) => evidence.about[index]).length;
-  const transformed = hidden.some(({ variable }) => variable.transformed);
+  const transformed = hidden.some(({ variable }) => variable.hermite);
   return isGaussian(members[0]) ? ranges <= (transformed ? 0 : 1) : !ranges && !transformed;
 }
 

@@ -33,7 +33,7 @@ function isCounted(nodes, index, evidence, uneven) {
   const counts = (i) => {
     const { size, variable, parents } = nodes[i];
     if (!isPlain(nodes[i])) return false;
-    if (!size) return i === index && !variable.transformed && !given.includes(i);
+    if (!size) return i === index && !variable.hermite && !given.includes(i);
     return !variable.groups || evidence.fixes(i) || (i === index && !parents.length);
   };
   const isTable = (members) =>

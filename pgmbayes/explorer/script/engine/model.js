@@ -80,7 +80,8 @@ function unpacked(buffer, { encoding, start, length, ranges, rows, places }, cou
 
 /**
  * Return the model. Each variable gets a run of an answer's outputs from `offset` on: a probability
- * per state, or a number's mean. A number also gets a run of histogram bins from `binOffset` on.
+ * per state, or a number's mean. A number also gets a run of histogram bins from `binOffset` on. One on a
+ * transformed scale has the `hermite` rule for its mean.
  */
 export async function loadModel(description, packed) {
   const members = withFormulas(await (await inflated(packed.members)).text());

@@ -192,4 +192,4 @@ export class Sampler {
 
 /** On a transformed scale, only a Gaussian has a formula for its mean in the reader's units. */
 export const hasMean = ({ node }) =>
-  node.size || !node.variable.transformed || node.form.kind === "Gaussian";
+  node.size || !node.variable.hermite || node.form.kind === "Gaussian";

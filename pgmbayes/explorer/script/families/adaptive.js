@@ -38,7 +38,7 @@ class Splits extends Cpd {
   /** Add the parents' random intercepts. A block's last one serves the states that it omits. */
   addStates(blocks, out) {
     const { n, arrays } = this;
-    for (const { parent, start, states } of blocks) {
+    for (const [parent, start, states] of blocks) {
       const place = countBelow(states, this.parents[parent]);
       const slot = start + (states[place] === this.parents[parent] ? place : states.length - 1);
       for (let d = 0; d < n; d++) out[d] += arrays.state[slot * n + d];

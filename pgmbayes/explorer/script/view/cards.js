@@ -66,7 +66,7 @@ export class StatesCard extends Card {
       if (actions) row.show(actions[code], estimate, this.utilityStyle);
       else row.show(estimate, estimate);
       setClasses(row.element, {
-        never: !actions && estimate.value === 0,
+        never: !actions && estimate.value === 0 && !(estimate.upper > 1e-200),
         best: actions && actions[code].value === best,
       });
     }

@@ -9,6 +9,11 @@ const [MOST_CHANGES, MOST_LINES] = [8, 200];
 /** A mean that moves so many standard deviations ranks with a probability that goes from 0 to 1. */
 const SPREADS = 2.5;
 
+const TWO_DIGITS = new Intl.NumberFormat("en", {
+  minimumSignificantDigits: 2,
+  maximumSignificantDigits: 2,
+});
+
 const small = (text) => text && element("small", {}, text);
 const labelOf = ({ node, histogram }, code) =>
   histogram ? meanName(node) : (node.states?.[code] ?? "expected utility");
@@ -36,12 +41,12 @@ function cells(estimate, style) {
 
 /** State twice the largest Monte Carlo standard errors of some estimates, if they have any. */
 export function errorNote(estimates, { scale, unit }) {
-  const parts = Object.entries({ error: "the estimate", endError: "the ends of its likely range" });
+  const parts = Object.entries({ error: "an estimate", endError: "an end of a likely range" });
   const errors = parts.flatMap(([key, what]) => {
-    const error = Math.max(...estimates.map((own) => own[key] || 0));
-    return error > 1e-9 ? `${what} by ${Number((2 * scale * error).toPrecision(2))}${unit}` : [];
+    const error = 2 * scale * Math.max(...estimates.map((own) => own[key] || 0));
+    return error > 1e-7 ? `±${TWO_DIGITS.format(error)}${unit} on ${what}` : [];
   });
-  return errors.length > 0 && note(`Chance in the computation may move ${listed(errors)}.`);
+  return errors.length > 0 && note(`The computation itself may be off by ${listed(errors)}.`);
 }
 
 /** Return a table of estimates, each after its label, and a note on their errors. */
