@@ -2,7 +2,9 @@
 
 python -m tests.benchmarks.explorer [clicks] [simulation]
 
-Times are CPU seconds: of all of Chromium's processes, and of Python for the same answers.
+Times are CPU seconds: of all of Chromium's processes, and of Python for the same answers. The last
+column counts the estimates and ends that are within the stated error, of two standard errors, of
+Python's, and gives the largest gap as a multiple of that error.
 """
 
 import sys
@@ -24,7 +26,10 @@ from tests.explorer.browsing import Reader, launched
 ALARM = {"BP": "LOW", "HRBP": "HIGH", "SAO2": "LOW", "CVP": "HIGH", "PRESS": "HIGH", "PAP": "LOW"}
 TABLES = {
     "wa_churn": ("churn", [{}, {"contract": "Month-to-month", "tenure": 5}]),
-    "NMES1988": ("visits", [{}, {"health": "poor", "insurance": "no", "age": 7.5}]),
+    "NMES1988": (
+        "visits",
+        [{}, {"health": "poor", "insurance": "no", "age": 7.5}, {"visits": pb.above(30)}],
+    ),
 }
 
 
@@ -34,15 +39,17 @@ def chromium_seconds():
 
 
 def opened(browser, source, path):
-    source.write_explorer(path)
-    reader = Reader(browser.new_page()).open(path.as_uri(), (1366, 800))
+    source.write_explorer(path, small_cells=True)
+    reader = Reader(browser.new_page()).open(f"{path.as_uri()}#view=network", (1366, 800))
     reader.wait()
     return reader
 
 
 def set_up(reader, given):
+    reader.page.evaluate("document.getElementById('clear').click()")
     for name, value in given.items():
-        (reader.click if isinstance(value, str) else reader.type)(name, value)
+        text = f"> {value.low}" if hasattr(value, "low") else value
+        (reader.click if isinstance(value, str) else reader.type)(name, text)
 
 
 def clicks(browser, path):
@@ -63,7 +70,7 @@ def clicks(browser, path):
 
 
 def simulation(browser, path):
-    heading("table", "evidence", "file, MB", "first", "with intervals", "done", "gap", "width")
+    heading("table", "evidence", "file, MB", "first", "with intervals", "done", "width", "errors")
     for table, (target, scenarios) in TABLES.items():
         rows = pd.read_csv(public_data() / "populations" / f"{table}.csv.gz")
         posterior = pb.analyze(rows.sample(3000, random_state=0), target)
@@ -73,19 +80,27 @@ def simulation(browser, path):
             reader.page.reload()
             start, times = chromium_seconds(), []
             for words in ("Simulated", "Intervals from"):
-                reader.page.locator("#status").get_by_text(words).wait_for()
+                reader.page.locator("#status").get_by_text(words).wait_for(state="attached")
                 times.append(chromium_seconds() - start)
             reader.wait()
             times.append(chromium_seconds() - start)
-            names = [target, *list(posterior.schema)[1::4]]
+            names = dict.fromkeys([target, *list(posterior.schema)[2::4], "novisits"])
             gaps, widths = [], []
-            for _, own, true in pairs(reader, posterior, given, names=names):
-                gaps.append(abs(own["value"] - true.mean) / (true.upper - true.lower))
+            for _, own, true in pairs(
+                reader, posterior, given, names=names & posterior.schema.keys()
+            ):
                 widths.append((own["upper"] - own["lower"]) / (true.upper - true.lower))
+                apart = [
+                    own["value"] - true.mean,
+                    own["lower"] - true.lower,
+                    own["upper"] - true.upper,
+                ]
+                errors = 2 * np.hypot([own["error"], own["endError"], own["endError"]], true.mcse)
+                gaps += list(np.abs(apart) / errors)
             low, middle, high = np.quantile(widths, [0, 0.5, 1])
             figures = [f"{x:.1f}" for x in (path.stat().st_size / 1e6, *times)]
-            gap = f"{np.median(gaps):.2f}, at most {max(gaps):.2f}"
-            row(table, len(given), *figures, gap, f"{middle:.2f} ({low:.2f} to {high:.2f})")
+            within = f"{sum(gap <= 1 for gap in gaps)} of {len(gaps)}, worst {max(gaps):.1f}"
+            row(table, len(given), *figures, f"{middle:.2f} ({low:.2f} to {high:.2f})", within)
         reader.page.close()
 
 

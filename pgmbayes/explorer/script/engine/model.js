@@ -24,17 +24,21 @@ export function varianceOf(values) {
 
 export const largest = (values) => values.reduce((most, x) => Math.max(most, x), -Infinity);
 
+/** Scale some values in place, so that they have a given sum. */
+export function scaledTo(values, total) {
+  const factor = total / (sum(values) || 1);
+  for (let i = 0; i < values.length; i++) values[i] *= factor;
+  return values;
+}
+
 /** Return the weights that some logs stand for, scaled to sum to 1, and the log of their sum. */
 export function fromLogs(logs) {
   const weights = new Float64Array(logs.length);
-  let [peak, total] = [-Infinity, 0];
+  let peak = -Infinity;
   for (let i = 0; i < logs.length; i++) if (logs[i] > peak) peak = logs[i];
-  for (let i = 0; i < logs.length; i++) {
-    weights[i] = Math.exp(logs[i] - peak) || 0;
-    total += weights[i];
-  }
-  for (let i = 0; i < logs.length; i++) weights[i] /= total || 1;
-  return [weights, peak + Math.log(total)];
+  for (let i = 0; i < logs.length; i++) weights[i] = Math.exp(logs[i] - peak) || 0;
+  const log = peak + Math.log(sum(weights));
+  return [scaledTo(weights, 1), log];
 }
 
 async function inflated(base64) {

@@ -2,7 +2,7 @@
 // of the posterior's draws, so together they are a sample of the predictive.
 
 import { clip, countBelow } from "../families/special.js";
-import { cpdOf, fromLogs, singleDraws, sum } from "./model.js";
+import { cpdOf, fromLogs, scaledTo, singleDraws, sum } from "./model.js";
 
 /** Return a stream of uniform numbers. It is seeded, so a scenario always gets the same answer. */
 function uniformStream(...seeds) {
@@ -163,8 +163,9 @@ export class Sampler {
       for (let i = 0; i < rows.length; i++) scores[i] += own[i] / mean || 0;
     }
     const typical = sum(scores.map((score, i) => weights[i] && weights[i] * score)) || 1;
-    const [chances] = fromLogs(
-      scores.map((score, i) => Math.log(weights[i] * (typical / 4 + score))),
+    const chances = scaledTo(
+      scores.map((score, i) => weights[i] && weights[i] * (typical / 4 + score)),
+      1,
     );
     const kept = new Map();
     for (const i of resampled(chances, count, random))

@@ -3,7 +3,7 @@
 // weights are bounded, however far apart the draws' tails are. And since all draws share the
 // particles, most of the simulation's noise stays out of the interval.
 
-import { cpdOf, fromLogs, sum } from "./model.js";
+import { cpdOf, fromLogs, scaledTo, sum } from "./model.js";
 import { hasMean } from "./particles.js";
 
 /** The arithmetic of the mean of a Gaussian on a transformed scale. */
@@ -136,12 +136,6 @@ export class Reweighting {
 
 function multiplied(values, factors) {
   for (let d = 0; d < values.length; d++) values[d] *= factors[d];
-  return values;
-}
-
-function scaledTo(values, total) {
-  const factor = total / (sum(values) || 1);
-  for (let d = 0; d < values.length; d++) values[d] *= factor;
   return values;
 }
 

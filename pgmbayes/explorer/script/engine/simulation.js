@@ -4,18 +4,14 @@
 // also found from halves of the batches, and half the difference of two halves is their `noise`.
 
 import { clip } from "../families/special.js";
-import { fromLogs, sum } from "./model.js";
+import { fromLogs, scaledTo, sum } from "./model.js";
 import { Sampler } from "./particles.js";
 import { Reweighting } from "./reweighting.js";
 
 /** The batches after each round. */
 export const ROUNDS = [8, 16, 32, 64, 128];
-/** The batches fall in four groups, which can be halved in these ways. */
-export const HALVINGS = [
-  [0, 1, 2, 3],
-  [0, 2, 1, 3],
-  [0, 3, 1, 2],
-];
+/** The batches fall in four groups, which are halved by pairing the first with each other. */
+export const HALVINGS = [1, 2, 3];
 const GROUPS = 4;
 const MOST_DRAWS = 250;
 /** The arithmetic of one batch: for its particles, and for reweighting some of them. */
@@ -94,11 +90,12 @@ export class Simulation {
     const { count, sums, reweighting } = this;
     const all = added(sums);
     const draws = reweighting.moved(point, all);
-    const noise = HALVINGS.map(([a, b, c, d]) => {
-      const half = (g, h) => reweighting.moved(point, added([sums[g], sums[h]]));
-      const other = half(c, d);
-      return half(a, b).map((x, i) => (x - other[i]) / 2 || 0);
+    const noise = HALVINGS.map((partner) => {
+      const inHalf = (_, g) => g === 0 || g === partner;
+      const halves = [sums.filter(inHalf), sums.filter((_, g) => !inHalf(_, g))];
+      const [one, other] = halves.map((half) => reweighting.moved(point, added(half)));
+      return one.map((x, i) => (x - other[i]) / 2 || 0);
     });
-    return { count, draws, noise, weights: fromLogs(all.slice(-count).map(Math.log))[0] };
+    return { count, draws, noise, weights: scaledTo(all.slice(-count), 1) };
   }
 }

@@ -2,6 +2,12 @@
 
 import { clip, countBelow } from "./special.js";
 
+/** Return the knot at or below x, and the part of the way from there to the next knot. */
+export function placeAmong(knots, x) {
+  const knot = clip(countBelow(knots, x) - 1, 0, knots.length - 2);
+  return [knot, (x - knots[knot]) / (knots[knot + 1] - knots[knot])];
+}
+
 /** Each kind of basis writes one parent's columns into `out`, from `start` on. */
 const BASES = {
   states({ table, width }, code, out, start) {
@@ -9,8 +15,7 @@ const BASES = {
   },
 
   knots({ table, width, knots }, x, out, start) {
-    const knot = clip(countBelow(knots, x) - 1, 0, knots.length - 2);
-    const part = clip((x - knots[knot]) / (knots[knot + 1] - knots[knot]), 0, 1);
+    const [knot, part] = placeAmong(knots, clip(x, knots[0], knots[knots.length - 1]));
     for (let j = 0, i = knot * width; j < width; j++, i++) {
       out[start + j] = table[i] + (table[i + width] - table[i]) * part;
     }

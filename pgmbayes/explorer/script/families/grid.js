@@ -1,14 +1,8 @@
 // Any family that has no formula here. explorer/forms.py has tabulated it on a grid.
 
 import { Cpd } from "./cpd.js";
-import { fillDesign, fillRegression } from "./design.js";
-import { clip, countBelow, LOG_ROOT_2PI, normalCdf, normalQuantile } from "./special.js";
-
-/** Return the knot at or below x, and the part of the way from there to the next knot. */
-function placeAmong(knots, x) {
-  const knot = clip(countBelow(knots, x) - 1, 0, knots.length - 2);
-  return [knot, (x - knots[knot]) / (knots[knot + 1] - knots[knot])];
-}
+import { fillDesign, fillRegression, placeAmong } from "./design.js";
+import { LOG_ROOT_2PI, normalCdf, normalQuantile } from "./special.js";
 
 /** Each grid point holds log probabilities, or a number's mean and then its quantiles. */
 export class Grid extends Cpd {

@@ -147,11 +147,11 @@ export class Details {
   /** Return the one line that stays in sight on a phone. */
   headline(card, { estimates = [], actions } = {}) {
     const all = actions ?? estimates;
-    const code = placeOfLargest(all.map(({ value }) => value || 0));
-    if (code < 0) return card?.node.title ?? "Details";
+    if (!all.length) return card?.node.title ?? "Details";
+    const code = card.featured ?? placeOfLargest(all.map(({ value }) => value || 0));
     const style = card.style ?? (actions ? this.page.utilityStyle : percentStyle);
     const interval = style.interval(all[code]);
-    return `${isolated(card.node.title)}: ${isolated(labelOf(card, code))} ${style.value(all[code].value)}${interval && ` (${interval})`}`;
+    return `${isolated(card.node.title)}, ${isolated(labelOf(card, code))}: ${style.value(all[code].value)}${interval && ` (${interval})`}`;
   }
 
   /** Rank the nodes by how far a probability or a mean has moved. */

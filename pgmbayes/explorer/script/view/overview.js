@@ -24,6 +24,8 @@ export class Overview {
   /** Return a variable's panel: the outcome in its two most different groups, and its buttons. */
   driver({ variable, outcome, state, compared, choices }) {
     const { cards, model, scenario } = this.page;
+    // The state of an outcome's strongest finding is the one that the page features.
+    cards[outcome].featured ??= Math.max(cards[outcome].node.states?.indexOf(state) ?? 0, 0);
     const alike = model.drivers.filter((own) => own.outcome === outcome && own.state === state);
     const ends = alike.flatMap((own) => own.compared.flatMap(({ lower, upper }) => [lower, upper]));
     const axis = [Math.min(0, ...ends), Math.max(0, ...ends)];
@@ -91,7 +93,8 @@ export class Overview {
 
   show(answers) {
     const { cards, focused, model, scenario } = this.page;
-    const card = cards[model.subject] ?? focused ?? cards[model.drivers[0].outcome];
+    const card =
+      cards[model.subject] ?? (focused?.featured >= 0 ? focused : cards[model.drivers[0].outcome]);
     const { estimates = [] } = answers?.[card.index] ?? {};
     const among = note(`Among ${described(model.variables, scenario.findings)}`);
     if (!estimates.length) {
@@ -99,11 +102,8 @@ export class Overview {
       const heading = element("h2", { dir: "auto" }, card.node.title);
       return byId("answer").replaceChildren(among, heading, element("p", {}, why));
     }
-    const { state } = model.drivers.find(({ outcome }) => outcome === card.index) ?? {};
-    const likeliest = estimates.reduce((best, own) => (own.value > best.value ? own : best));
-    const code = card.node.states?.indexOf(state);
-    const [estimate, style] = [estimates[code] ?? likeliest, card.style ?? percentStyle];
-    const name = card.style ? null : card.node.states[estimates.indexOf(estimate)];
+    const [estimate, style] = [estimates[card.featured], card.style ?? percentStyle];
+    const name = card.style ? null : card.node.states[card.featured];
     const range = style.interval(estimate);
     byId("answer").replaceChildren(
       among,

@@ -119,7 +119,8 @@ export class Stage {
 
   reveal(index) {
     if (this.view === "network" && this.zoom < LEGIBLE) this.zoomTo(1);
-    this.cards[index]?.element.scrollIntoView({ block: "center", inline: "center" });
+    const shown = this.cards[index]?.element ?? byId("extent");
+    shown.scrollIntoView({ block: "center", inline: "center" });
   }
 
   highlight(index) {
