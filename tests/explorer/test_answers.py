@@ -231,7 +231,7 @@ def test_evidence_that_too_few_particles_agree_with_is_refused_as_in_python(expl
     reader.type("y", "> 5.5")
     assert "Too few simulated cases" in reader.text("#problem")
     with pytest.raises(pb.ImpossibleEvidence, match="Too few simulated cases"):
-        network.query("x", {"z": pb.above(-9), "y": pb.above(5.5)}, engine="simulation")
+        network.query("z", {"y": pb.above(5.5)}, engine="simulation")
 
 
 def test_thinned_draws_of_an_imputed_analysis_are_pythons_own(explore, penguins, monkeypatch):
