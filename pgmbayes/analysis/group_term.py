@@ -1,6 +1,7 @@
 """An analysis of clustered rows, fitted again with each group's own effects in every node."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pgmbayes.analysis.analyzing import with_account
 from pgmbayes.data.parent_set import parent_sets_of
 from pgmbayes.data.rows import Rows, code_type
-from pgmbayes.data.schema import Label
+from pgmbayes.data.schema import Label, Schema
 from pgmbayes.errors import Advice, DataError, PgmBayesError
 from pgmbayes.families.adaptive.clustering import value_by_cluster
 from pgmbayes.families.adaptive.family import Adaptive
@@ -39,11 +40,7 @@ def with_group_term(posterior: Any) -> Posterior:
     group, old = group_variable(record.design), record.schema
     left_out = tuple(own for own in old.left_out if own[0] != column)
     schema = replace(old, variables=(group, *old.variables), left_out=left_out)
-
-    def grouped(rows: Any) -> Rows:
-        codes = rows.clusters.astype(code_type(len(group)))
-        return replace(rows, schema=schema, columns={column: codes, **rows.columns})
-
+    grouped = partial(_with_groups, schema)
     kept = None if record.rows is None else grouped(record.rows)
     long = record.subsample.changed(grouped) if kept is None else None
     rows = long.rows if long else grouped(record.rows)
@@ -68,3 +65,9 @@ def with_group_term(posterior: Any) -> Posterior:
     record = with_chosen_forms(record)
     found = quick_posterior(record, posterior.size, getattr(posterior, "seed", None) or 0, "auto")
     return with_account(found, order, record)
+
+
+def _with_groups(schema: Schema, rows: Any) -> Rows:
+    """Return the rows with their clusters as the first variable of a schema."""
+    codes = rows.clusters.astype(code_type(rows.design.count))
+    return replace(rows, schema=schema, columns={rows.design.column: codes, **rows.columns})

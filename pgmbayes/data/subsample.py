@@ -83,8 +83,7 @@ class Subsample:
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         """Draw the sample of the table that has each chunk changed."""
-        total = self.total
-        return self.of(lambda own, task: total(lambda rows, at: own(change(rows), at), task))
+        return self.of(partial(_total_changed, self.total, change))
 
     @property
     def expansion(self) -> float:
@@ -119,6 +118,10 @@ class Subsample:
 def most_held(columns: int, has_design: bool) -> int:
     """Return the most rows that are fitted whole, without a sample."""
     return max(sample_size(columns), has_design * MOST_CELLS // max(columns, 1))
+
+
+def _total_changed(total: Total, change: Callable, function: Callable, task: str) -> Any:
+    return total(lambda rows, start: function(change(rows), start), task)
 
 
 def _total_in_memory(rows: Rows, function: Callable[[Rows, int], Any], task: str) -> Any:

@@ -21,18 +21,24 @@ from pgmbayes.posterior.record import Record
 
 def person_of_row(record: Record) -> Array | None:
     """Return a code for each kept row's person, or None if nobody is known to have several."""
-    rows, design, timeline = record.rows, record.design, record.schema.timeline
+    rows, design, timeline = _kept_rows(record), record.design, record.schema.timeline
     if rows is None or not len(rows):
         return None
     if timeline is None:
         if design is None or not design.ties() or design.stretches:
             return None
-        return rows.clusters if may_be_people(design.column, design.labels, len(rows)) else None
+        count = record.subsample.count if record.subsample else len(rows)
+        return rows.clusters if may_be_people(design.column, design.labels, count) else None
     found = _sequence_of_row(rows)
     count = len(np.unique(found))
     labels = list(timeline.ends or range(count))
     are_people = count >= FEWEST_SEQUENCES or may_be_people(timeline.sequence, labels, len(rows))
     return found if count > 1 and are_people else None
+
+
+def _kept_rows(record: Record) -> Any:
+    """Return a model's rows. A subsample has the rare ones, and can only show too few people."""
+    return record.subsample.rows if record.subsample else record.rows
 
 
 def _sequence_of_row(rows: Rows) -> Any:
@@ -50,7 +56,7 @@ def _sequence_of_row(rows: Rows) -> Any:
 def with_hidden_states(source: Any) -> Rows:
     """Return a model's rows, in each of which the hidden nodes have states that are drawn."""
     record, rng = source.record, np.random.default_rng(0)
-    rows, hidden = record.rows, [variable.name for variable in record.schema.hidden]
+    rows, hidden = _kept_rows(record), [variable.name for variable in record.schema.hidden]
     if not hidden:
         return rows
     posterior = source if isinstance(source, Posterior) else NodewisePosterior(record, 1)

@@ -73,7 +73,7 @@ def withheld(rule: SmallCells) -> Withheld:
 
 def with_record(result: Any, record: Record, original: Any) -> Any:
     """Return a model or a posterior with a record that has no rows, and what those rows gave."""
-    record = replace(record, rows=None, sample=None)
+    record = replace(record, rows=None, sample=None, subsample=None)
     if classes := record.attached(HiddenClasses):  # A mode's class may be a single distant row.
         record = record.with_attached(replace(classes, centres={}))
     if (shared := original.record.shared_errors).places:

@@ -1,30 +1,34 @@
 """Adaptive nodes on a long table: forms from its subsample, and parameters from all its rows.
 
-Nothing is kept of a chunk between passes, so memory is bounded and a lost chunk can be done again.
-Empty cells are imputed afresh in each pass, which is then one step of data augmentation.
+The sampled rows, among which are all the rare ones, keep their own sites. Each other row gets one
+site from the last solution, so a pass over the table is a Newton step. Only its sums are kept, so
+memory is bounded and a lost chunk can be done again. Empty cells are imputed afresh in each pass,
+which is then also one step of data augmentation.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import networkx as nx
 import numpy as np
 
 from pgmbayes.budget import cores, in_order, one_thread
 from pgmbayes.data.frames import added, some_of
+from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.families.abilities import Approximation
-from pgmbayes.families.adaptive.chunks import Stage
-from pgmbayes.families.adaptive.drawing import draw_parameters
+from pgmbayes.families.adaptive import clustering, drawing
 from pgmbayes.families.adaptive.family import METHOD, Adaptive
-from pgmbayes.families.adaptive.fit import Fit
+from pgmbayes.families.adaptive.fit import Fit, Shrinkage
+from pgmbayes.families.adaptive.form import Form
+from pgmbayes.families.adaptive.learning import fit_on
+from pgmbayes.families.adaptive.periods import survival_of
 from pgmbayes.families.counting import RowCount
 from pgmbayes.families.cpd import Parametric
-from pgmbayes.families.protocol import Values
 from pgmbayes.fitting import imputing
 from pgmbayes.fitting.gaps import needed_cells
 from pgmbayes.fitting.sweeps import match_donors, separated, sweep_columns, sweep_rows
@@ -33,8 +37,16 @@ from pgmbayes.posterior.record import Record
 MOST_PASSES, MOST_CHOICES, MOST_BREAKING = 30, 3, 20
 """The passes of a fit, the times that forms are chosen, and a block's rows that are added then."""
 
-SWEEPS, DONORS = 3, 20_000
-"""Empty cells are matched with this many of the sampled rows, and then get this many sweeps."""
+STILL, BENT = 0.5, 0.25
+"""Subgroups are measured in a pass that moves the log odds by under ``STILL`` of their variance, or
+in the fourth. A pass is the last if what its quadratic left out has a chi-square under ``BENT``."""
+
+DONORS, FEWEST_SWEEPS, MOST_SWEEPS = 20_000, 3, 16
+"""Empty cells are matched with this many sampled rows, and then swept. The match's bias falls about
+as one over the sweeps, so they grow as the square root of the rows, within these limits."""
+
+DIRECTIONS = 256
+"""Independent rows' scores are folded into this many sums, with random signs."""
 
 CHANCE = ("pgmbayes", "chance")
 """The name under which the sample carries each row's chance of being in it."""
@@ -48,27 +60,25 @@ def with_chosen_forms(record: Record) -> Record:
     """
     if (long := record.long) is None:
         return imputing.with_chosen_forms(record)
-    rows = _merged(long.representative(), record)
-    for left in reversed(range(MOST_CHOICES)):
+    rows = _merged(long.representative())
+    for _ in range(MOST_CHOICES):
         chosen = imputing.with_chosen_forms(replace(record, rows=rows))
         passes = _Passes(record, chosen.families, chosen.checkpoint.states)
-        if not (breaking := passes.step()) or not left:
+        if not (breaking := passes.step(passes.stages)):
             break
-        light = (replace(own, weights=np.full(len(own), 1 / long.expansion)) for own in breaking)
-        more = reduce(added, (replace(own, design=rows.design) for own in light), rows)
-        rows = replace(more, expansion=long.expansion)
+        for own in breaking:
+            rows += replace(own, weights=own.frequencies / long.expansion, design=rows.design)
+        rows = replace(rows, expansion=long.expansion)
     passes.settle()
     families = {name: Adaptive(stage.form) for name, stage in passes.stages.items()}
     counts = {name: RowCount(long.margins[name].rows) for name in families}
-    # Without the rows, only these say which states are too rare to show.
-    states = {own.name: long.margins[own.name] for own in rows.schema.discrete}
-    states = {name: states[name] for name in families if name in states and record.rows is None}
-    passes.stages = {name: replace(own, prior=None) for name, own in passes.stages.items()}
+    # Without the rows, only the columns' counts say which states are too rare to show.
+    states = {own.name for own in rows.schema.discrete if record.rows is None} & {*families}
     return replace(
         record,
         families={**record.families, **families},
         statistics={**record.statistics, **counts},
-        baselines={**record.baselines, **counts, **states},
+        baselines={**record.baselines, **counts, **{name: long.margins[name] for name in states}},
         size=long.size if record.target in families else record.size,
         checkpoint=passes,
     )
@@ -79,11 +89,9 @@ def drawn(record: Record, draws: int, rng: np.random.Generator) -> dict[Label, A
     """Return the draws of ``imputing.imputed``, however many the rows are."""
     if record.long is None:
         return imputing.imputed(record, draws, rng)
-    start = record.checkpoint
-    if start is None or not start.suits(record):
-        start = _Passes(record, record.families, {})
-        start.settle()
-    passes = copy(start)
+    if (passes := copy(record.checkpoint)) is None or not passes.suits(record):
+        passes = _Passes(record, record.families, {})
+        passes.settle()
     passes.rng = rng
     if not passes.imputing:
         return passes.draw(draws)
@@ -91,175 +99,253 @@ def drawn(record: Record, draws: int, rng: np.random.Generator) -> dict[Label, A
     return imputing.pooled([passes.draw(count) for count in counts], record)
 
 
-def _merged(rows: Rows, record: Record) -> Rows:
+def _merged(rows: Rows) -> Rows:
     """Return the rows in a few hundred clusters, unless each cluster has a term of its own."""
-    if rows.design is None or rows.design.column in record.schema:
+    if rows.design is None or rows.design.column in rows.schema:
         return rows
     design, codes = rows.design.merged
     return replace(rows, design=design, clusters=codes[rows.clusters])
 
 
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """Some rows as ``recorded`` and as ``filled``, and those in which each node is ``needed``."""
+
+    recorded: Rows
+    filled: Rows
+    needed: Mapping[Label, Array]
+
+    @classmethod
+    def of(cls, rows: Rows, record: Record) -> Self:
+        rows = _merged(rows if record.sampling else separated(rows))
+        return cls(rows, rows, needed_cells(record, rows))
+
+    def used(self, stage: "_Stage") -> Rows:
+        """Return the filled rows that a node is fitted to."""
+        usable = Adaptive(stage.form).usable_rows(stage.parent_set, self.recorded)
+        used = usable & self.needed[stage.parent_set.name]
+        return self.filled if used.all() else self.filled.take(used)
+
+    def imputed(self, cpds: Any, donors: Rows, sweeps: int, rng: np.random.Generator) -> Self:
+        """Fill those empty cells of the ``cpds``' nodes that have a recorded descendant."""
+        rows = self.recorded
+        hidden = {name: self.needed[name] & ~rows.observed(name) for name in cpds}
+        if not (names := [name for name, own in hidden.items() if own.any()]):
+            return self
+        gaps = np.any([hidden[name] for name in names], axis=0)
+        some = match_donors(replace(rows.take(gaps), clusters=None) + donors, rng)
+        some = some.take(slice(gaps.sum()))
+        state = *({name: own[name][gaps] for name in cpds} for own in (hidden, self.needed)), cpds
+        for _ in range(sweeps):
+            some = sweep_rows(sweep_columns(names, some, *state, rng), *state, rng)
+        columns = {name: rows.columns[name].copy() for name in names}
+        for name, column in columns.items():
+            column[gaps] = some.columns[name]
+        return replace(self, filled=replace(rows, columns={**rows.columns, **columns}))
+
+
+@dataclass(frozen=True, eq=False)
+class _Stage:
+    """Where a node's fit stands between passes, with the last pass's ``rest`` and some ``draws``.
+
+    A pass measures the ``subgroups``, if there are any, and they give the dispersion and the
+    ``bias`` beyond its limit. ``held_out`` has the coefficients without each fold of clusters, and
+    ``survival`` a duration's overall curve.
+    """
+
+    form: Form
+    parent_set: ParentSet
+    solution: Any = None
+    prior: Shrinkage | None = None
+    survival: Any = None
+    design_effects: Array = field(default_factory=lambda: np.empty(0))
+    subgroups: drawing.Subgroups | None = None
+    bias: float | None = None
+    held_out: Any = None
+    passes: int = 0
+    settled: bool = False
+    rest: dict[str, Any] = field(default_factory=dict)
+    draws: Any = None
+
+    def fit(self, rows: Rows) -> Fit:
+        fit = fit_on(self.form, self.parent_set, rows, self.survival)
+        if self.solution:
+            fit.start_at(self.solution)
+        return fit
+
+    def started(self, rows: Rows) -> tuple[Self, Fit]:
+        """Fit the sample alone, weighted to be representative."""
+        name, survival = self.parent_set.name, None
+        if self.form.hazards and self.form.cells:
+            times = rows.columns[name], rows.is_censored(name), rows.frequencies
+            survival = survival_of(self.form.cells, *times)
+        fit = self.fit(rows)
+        fit.run(1 if self.solution else 60)
+        if self.prior and fit.clusters is not None:
+            fit.stands_for *= rows.expansion
+            clustering.Dependence.of(fit).impose(fit, self.prior.variances)
+        found: Any = {"survival": survival, "design_effects": fit.design_effects}
+        return replace(self, form=fit.form, solution=fit.solution, **found), fit
+
+    def sums(self, fit: Fit, design: Any, rng: np.random.Generator) -> dict[str, Any]:
+        """Return a block's part of ``Fit.rest``."""
+        found: dict[str, Any] = {"totals": drawing.totals_of(fit)}
+        if clustered := fit.clusters is not None:
+            found["by cluster"] = clustering.sides_by_cluster(fit, design.count)
+        if not len(self.form.regressions):
+            return found
+        found["subgroups"] = self.subgroups and self.subgroups.sums(fit)
+        found["folds"] = folds = clustering.sums_by_fold(fit) if clustered else None
+        found["sums"] = reduce(added, folds.values()) if folds else fit.sums()
+        if self.held_out:
+            scores = fit.sites.gradients(clustering.held_out_odds(fit, self.held_out))
+            found["scores"] = fit.regressions.scores_by(fit.clusters, design.count, scores)
+        elif self.passes and (self.form.sampling or self.form.effects or self.bias != 0):
+            scores = drawing.score_sds(fit) * rng.choice(np.float32([-1, 1]), len(fit.sites.sign))
+            groups = rng.integers(DIRECTIONS, size=len(fit.x))
+            found["scores"] = fit.regressions.scores_by(groups, DIRECTIONS, scores)
+        return found
+
+    def joined(self, rows: Rows) -> tuple[Self, Fit]:
+        """Fit the sample together with the ``rest``."""
+        fit = self.fit(rows)
+        fit.rest = self.rest and self.rest | {"bias": self.bias}
+        fit.stands_for = 1 / rows.columns[CHANCE][fit.order]
+        fit.prior, fit.design_effects = self.prior, self.design_effects
+        fit.run(30)
+        return self, fit
+
+    def moved(self, rows: Rows) -> tuple[Self, Fit]:
+        """Take in a new ``rest``. While the prior is fitted, so is the dispersion."""
+        fit, factor, bias = self.joined(rows)[1], self.form.dispersion, self.bias
+        if not len(self.form.regressions):
+            return replace(self, passes=self.passes + 1, settled=True), fit
+        moves = (fit.odds[0] - fit.regressions.odds(self.solution.mean)).astype(float) ** 2
+        bent = (fit.sites.curvatures * fit.at_sites(fit.stands_for - 1)) @ moves**2 / 4
+        if self.subgroups and (np.mean(moves / fit.odds[1]) < STILL or self.passes > 2):
+            sums = added(self.subgroups.sums(fit), self.rest.pop("subgroups", None))
+            factor, bias = drawing.dispersion(fit, sums, fit.weights @ fit.stands_for)
+            if fit.clusters is not None:  # Much of what subgroups show is then the clusters' noise.
+                gain = fit.expansion / fit.form.design_effect
+                bias = min(bias, drawing.LARGEST * max(gain - 1, 0))
+        if self.prior:
+            drawing.widen(fit, factor)
+        return replace(
+            self,
+            form=fit.form,
+            solution=fit.solution,
+            subgroups=drawing.Subgroups.of(fit) if bias is None else None,
+            bias=bias,
+            held_out=None if fit.clusters is None else clustering.held_out_means(fit),
+            passes=self.passes + 1,
+            settled=bool(bias is not None and bent < BENT),
+        ), fit
+
+
 class _Passes:
     """The fits of all the adapting nodes, which each pass over the table moves on.
 
-    ``cpds`` has the latest draw of each node whose family has a cell to impute, and ``share`` is
-    the largest share of such cells in a column.
+    ``imputing`` are the nodes whose families have cells to impute, and ``share`` is the largest
+    share of such cells in a column.
     """
 
     def __init__(self, record: Record, families: Mapping[Label, Any], states: Mapping) -> None:
-        assert record.long is not None
-        self.long, self.source, self.rng = record.long, record.rows, np.random.default_rng(0)
-        self.record = record = replace(
-            record, rows=None, subsample=None, design=None, checkpoint=None
-        )
-        rows = self.long.rows
-        rows = replace(rows, columns={**rows.columns, CHANCE: self.long.chances()})
-        self.recorded = rows = _merged(rows if record.sampling else separated(rows), record)
-        self.needed, self.filled = needed_cells(record, rows), match_donors(rows, self.rng)
-        weights = rows.frequencies / rows.columns[CHANCE] / self.long.expansion
-        nodes = [name for name in nx.topological_sort(record.dag) if name in record.adapting]
-        self.share = max(np.average(self.needed[n] & ~rows.observed(n), 0, weights) for n in nodes)
-        gaps = {name for name in nodes if self.long.gaps[name] and record.dag.out_degree(name)}
-        self.imputing = [name for name in nodes if gaps & {*record.parent_sets[name].names}]
-        typical = replace(self.filled, weights=weights, expansion=self.long.expansion)
-
-        def started(name: Label, rng: np.random.Generator, seed: int) -> tuple:
+        long: Any = record.long
+        self.long, self.rows, self.rng = long, record.rows, np.random.default_rng(0)
+        self.record = replace(record, rows=None, subsample=None, design=None, checkpoint=None)
+        rows = replace(long.rows, columns={**long.rows.columns, CHANCE: long.chances()})
+        table = _Table.of(rows, record)
+        rows, self.stages = table.recorded, dict[Label, _Stage]()
+        for name in (name for name in nx.topological_sort(record.dag) if name in record.adapting):
             known = (states[name].solution, states[name].prior) if states else ()
-            stage = Stage(families[name].form, record.parent_sets[name], *known)
-            stage, fit = stage.started(_used(stage, typical, rows, self.needed))
-            return stage, {}, draw_parameters(fit, 1, rng) if name in self.imputing else None
-
-        self.stages: dict[Label, Stage] = {}
-        self.rests: dict[Label, dict] = {}
-        self.cpds: dict[Label, Parametric] = {}
-        self._for_each(nodes, started)
+            self.stages[name] = _Stage(families[name].form, record.parent_sets[name], *known)
+        weights = rows.frequencies / rows.columns[CHANCE] / long.expansion
+        hidden = (table.needed[name] & ~rows.observed(name) for name in self.stages)
+        self.share = max(np.average(own, weights=weights) for own in hidden)
+        gaps = {name for name in self.stages if long.gaps[name] and record.dag.out_degree(name)}
+        self.imputing = [name for name in self.stages if gaps & {*record.parent_sets[name].names}]
+        self.filled = match_donors(rows, self.rng)
+        typical = replace(self.filled, weights=weights, expansion=long.expansion)
+        self.table = replace(table, filled=typical)
+        self._refit(self.stages, _Stage.started)
+        self.table = replace(table, filled=self.filled)
 
     def suits(self, record: Record) -> bool:
         same = (own.form is record.families[name].form for name, own in self.stages.items())
-        return self.source is record.rows and all(same)
+        return self.rows is record.rows and all(same)
+
+    @property
+    def cpds(self) -> dict[Label, Parametric]:
+        """The latest draw of each of the ``imputing`` nodes."""
+        return {
+            name: Parametric(Adaptive(own.form), own.parent_set, own.draws.values).take(slice(1))
+            for name, own in self.stages.items()
+            if name in self.imputing
+        }
 
     def settle(self) -> None:
-        """Pass over the table until each fit stands still, and imputing has forgotten the sample.
+        """Pass over the table until each fit stands still, and then fix the priors.
 
-        A pass leaves about the empty ``share`` of the error that the imputations were made under.
+        Imputing must also forget the sample's error, of which a pass leaves about the ``share``.
         """
-        forgetting = np.log(3 * self.long.expansion**0.5) / -np.log(np.clip(self.share, 0.1, 0.9))
+        least = np.log(3 * self.long.expansion**0.5) / -np.log(np.clip(self.share, 0.1, 0.9))
+
+        def waits(name: Label) -> bool:
+            own = self.stages[name]
+            return own.passes <= least if name in self.imputing else not own.settled
+
         for _ in range(MOST_PASSES):
-            waiting = [
-                name
-                for name, own in self.stages.items()
-                if (own.passes <= forgetting if name in self.imputing else not own.settled)
-            ]
-            if not waiting:
-                break
-            self.step(waiting)
+            if waiting := list(filter(waits, self.stages)):
+                self.step(waiting)
+        self.stages = {name: replace(own, prior=None) for name, own in self.stages.items()}
 
-    def step(self, nodes: list[Label] | None = None) -> list[Rows]:
-        """Impute and refit some nodes, or all. Return rows that break their rules."""
-        stages = {name: self.stages[name] for name in nodes or self.stages}
-        cpds = self.cpds if stages.keys() & self.cpds else {}
-        donors = self.filled.take(some_of(len(self.filled), DONORS)) if cpds else None
-        work = _Work(self.record, stages, cpds, donors, int(self.rng.integers(2**62)))
-        rests, breaking = self.long.over_rest(work.sums, "Fitting all the rows") or ({}, [])
-        self.filled = work.filled(self.recorded, self.needed, self.rng) if cpds else self.filled
+    def step(self, nodes: Iterable[Label]) -> list[Rows]:
+        """Impute and refit some nodes. Return rows whose recorded cells break their rules."""
+        stages = {name: replace(self.stages[name], rest={}, draws=None) for name in nodes}
+        record, seed, imputation = self.record, self.rng.integers(2**62), None
+        if stages.keys() & self.imputing:
+            sweeps = int(np.clip(self.long.size**0.5 / 200, FEWEST_SWEEPS, MOST_SWEEPS))
+            imputation = self.cpds, self.filled.take(some_of(len(self.filled), DONORS)), sweeps
+            self.table = self.table.imputed(*imputation, self.rng)
 
-        def moved(name: Label, rng: np.random.Generator, seed: int) -> tuple:
-            fit = self._joined(name, rests.get(name, {}))
-            stage = stages[name].after(fit, self.long.size)
-            return stage, fit.rest, self._drawn(fit, 1, rng, seed) if name in cpds else None
+        def of_block(rows: Rows, start: int) -> tuple[dict, list[Rows]]:
+            rng, found, breaking = np.random.default_rng([seed, start]), {}, []
+            table = recorded = _Table.of(rows, record)
+            table = table.imputed(*imputation, rng) if imputation else table
+            for name, stage in stages.items():
+                if len(used := table.used(stage)):
+                    found[name] = stage.sums(fit := stage.fit(used), used.design, rng)
+                    some = recorded.used(stage).take(fit.breaking)
+                    read = (1 + parent for rule in stage.form.rules for parent in rule.parents)
+                    known = some.complete(stage.parent_set.names[at] for at in (0, *read))
+                    if known.any():
+                        breaking.append(some.take(np.flatnonzero(known)[:MOST_BREAKING]))
+            return found, breaking
 
-        self._for_each(list(stages), moved)
+        rests, breaking = self.long.over_rest(of_block, "Fitting all the rows") or ({}, [])
+        self.stages = self.stages | {n: replace(stages[n], rest=own) for n, own in rests.items()}
+        self._refit(stages, _Stage.moved)
         return breaking
 
     def draw(self, draws: int) -> dict[Label, Approximation]:
         """Return draws of every node, from a new imputation if there are cells to impute."""
         if self.imputing:
             self.step(self.imputing)
+        self._refit(self.stages, _Stage.joined, draws)
+        return {name: own.draws for name, own in self.stages.items()}
 
-        def drawn(name: Label, rng: np.random.Generator, seed: int) -> tuple:
-            fit, stage = self._joined(name, self.rests[name]), self.stages[name]
-            reliable[name] = fit.converged and (stage.settled or name in self.imputing)
-            return stage, fit.rest, self._drawn(fit, draws, rng, seed)
+    def _refit(self, nodes: Iterable[Label], method: Callable, draws: int = 0) -> None:
+        """Apply a method of stages to the sample, and draw. Clusters share their multipliers."""
+        seed = int(self.rng.integers(2**62))
 
-        reliable: dict[Label, bool] = {}
-        found = self._for_each(list(self.stages), drawn)
-        return {n: Approximation(own, METHOD, np.nan, reliable[n]) for n, own in found.items()}
+        def refitted(name: Label) -> tuple[Label, _Stage]:
+            stage, fit = method(self.stages[name], self.table.used(self.stages[name]))
+            if count := draws or int(name in self.imputing):
+                rng = np.random.default_rng([seed, self.record.schema.positions[name]])
+                design = None if fit.clusters is None else self.table.recorded.design
+                values = drawing.draw_parameters(fit, count, rng, design, seed)
+                reliable = fit.converged and (stage.settled or name in self.imputing)
+                stage = replace(stage, draws=Approximation(values, METHOD, np.nan, reliable))
+            return name, stage
 
-    def _joined(self, name: Label, rest: dict) -> Fit:
-        rows = _used(stage := self.stages[name], self.filled, self.recorded, self.needed)
-        return stage.joined(rows, rows.columns[CHANCE], rest)
-
-    def _drawn(self, fit: Fit, draws: int, rng: np.random.Generator, seed: int) -> Values:
-        design = None if fit.clusters is None else self.recorded.design
-        return draw_parameters(fit, draws, rng, design, seed)
-
-    def _for_each(self, nodes: list[Label], work: Callable) -> dict[Label, Values]:
-        """Keep each node's new stage and rest, and return its draws. All share the last seed."""
-        seeds = self.rng.integers(2**62, size=len(nodes) + 1).tolist()
-        jobs = zip(nodes, map(np.random.default_rng, seeds), strict=False)
-        found = list(in_order(lambda job: work(*job, seeds[-1]), jobs, cores()))
-        stages, rests, values = (
-            dict(zip(nodes, own, strict=True)) for own in zip(*found, strict=True)
-        )
-        self.stages, self.rests = self.stages | stages, self.rests | rests
-        self.cpds = self.cpds | {
-            name: Parametric(Adaptive(own.form), own.parent_set, values[name]).take(slice(1))
-            for name, own in stages.items()
-            if name in self.imputing
-        }
-        return values
-
-
-def _used(stage: Stage, filled: Rows, recorded: Rows, needed: Mapping[Label, Array]) -> Rows:
-    """Return the rows that a node is fitted to."""
-    used = needed[stage.parent_set.name] & Adaptive(stage.form).usable_rows(
-        stage.parent_set, recorded
-    )
-    return filled if used.all() else filled.take(used)
-
-
-@dataclass(frozen=True, eq=False)
-class _Work:
-    """What one pass does with each block of rows, in whatever process has that block."""
-
-    record: Record
-    stages: Mapping[Label, Stage]
-    cpds: Mapping[Label, Parametric]
-    donors: Any
-    seed: int
-
-    def sums(self, rows: Rows, start: int) -> tuple[dict, list[Rows]]:
-        """Return each node's sums, and some rows whose recorded cells break a rule."""
-        rng, found, breaking = np.random.default_rng([self.seed, start]), {}, []
-        rows = _merged(rows if self.record.sampling else separated(rows), self.record)
-        needed = needed_cells(self.record, rows)
-        filled = self.filled(rows, needed, rng) if self.cpds else rows
-        for name, stage in self.stages.items():
-            if len(own := _used(stage, filled, rows, needed)):
-                found[name], broken = stage.sums(own, rng)
-                if broken.any():
-                    some = _used(stage, rows, rows, needed).take(broken)
-                    read = (1 + parent for rule in stage.form.rules for parent in rule.parents)
-                    known = some.complete(stage.parent_set.names[at] for at in (0, *read))
-                    breaking += [some.take(np.flatnonzero(known)[:MOST_BREAKING])] * bool(
-                        known.any()
-                    )
-        return found, breaking
-
-    def filled(self, rows: Rows, needed: Mapping[Label, Array], rng: np.random.Generator) -> Rows:
-        """Return the rows with those empty cells imputed that have a recorded descendant."""
-        hidden = {name: needed[name] & ~rows.observed(name) for name in self.cpds}
-        if not (gaps := np.any(list(hidden.values()), axis=0)).any():
-            return rows
-        some = replace(rows.take(gaps), clusters=None, design=None)
-        some = match_donors(some + self.donors, rng).take(slice(len(some)))
-        marks = [{name: own[name][gaps] for name in self.cpds} for own in (hidden, needed)]
-        names = [name for name, own in hidden.items() if own.any()]
-        for _ in range(SWEEPS):
-            some = sweep_rows(
-                sweep_columns(names, some, *marks, self.cpds, rng), *marks, self.cpds, rng
-            )
-        columns = {name: rows.columns[name].copy() for name in names}
-        for name, column in columns.items():
-            column[gaps] = some.columns[name]
-        return replace(rows, columns={**rows.columns, **columns})
+        self.stages = self.stages | dict(in_order(refitted, nodes, cores()))
