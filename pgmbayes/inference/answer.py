@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from pgmbayes.data.cells import count_rows
 from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.display import Displayed
-from pgmbayes.errors import DataError, PgmBayesError, listing, require_share
+from pgmbayes.errors import DataError, PgmBayesError, listing, require_share, worded
 from pgmbayes.families.cpd import state_index
 from pgmbayes.inference.density import Density
 from pgmbayes.inference.events import GroupMixture
@@ -375,7 +375,8 @@ class Answer(Displayed):
         how = BY_DELTA if self._delta else ""
         notes = [f"{level} {kind} interval{'' if self.continuous else how}"]
         if self.censored:
-            lines.append(f"The follow-up ends at {self._end:.10g}. For the curve, use survival().")
+            way = worded("For the curve, use survival().", "The survival command gives the curve.")
+            lines.append(f"The follow-up ends at {self._end:.10g}. {way}")
         elif self.continuous and self.uncertain:
             _, lower, upper = figures(self.mean, *self.mean_interval)
             lines.append(
