@@ -190,7 +190,7 @@ class Record:
             blank = {name: np.full_like(rows.columns[name], EMPTY) for name in hidden}
             rows = replace(rows, columns={**rows.columns, **blank})
         counted = tally(rows.with_class(self.target), self.parent_sets, self.families, self.target)
-        record = replace(self, rows=rows, pairs=None, sample=None, **vars(counted))
+        record = replace(self, rows=rows, pairs=None, sample=None, subsample=None, **vars(counted))
         kept = tuple(own for own in self.attachments if not isinstance(own, SharedErrors))
         record = replace(record, design=rows.design, attachments=kept)
         return record.with_attached(Misfit()) if self.attached(Misfit) else record
