@@ -46,7 +46,7 @@ class _Message(Exception):
         return joined(self.args)
 
 
-def joined(parts: Iterable[object]) -> str:
+def joined(parts: Iterable[object], /) -> str:
     """Join sentences with spaces, except where one starts a new line."""
     return " ".join(filter(None, map(str, parts))).replace(" \n", "\n")
 
