@@ -121,7 +121,7 @@ class Discrete:
                 raise _impossible(self, value)
             self.require_within_limits(np.array([float(value)]))
             return int(np.searchsorted(self.cuts, float(value)))
-        if isinstance(value, Hashable) and value in self.codes:
+        if (type(value) is str or isinstance(value, Hashable)) and value in self.codes:
             return self.codes[value]
         if (number := _number_in(value)) is not None:
             alike = [code for code, state in enumerate(self.states) if _number_in(state) == number]
@@ -377,7 +377,7 @@ class Schema(Mapping[Label, Variable]):
         return self.variables[self.positions[name]] if name in self else default
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, Hashable) and name in self.positions
+        return (type(name) is str or isinstance(name, Hashable)) and name in self.positions
 
     def __iter__(self) -> Iterator[Label]:
         return iter(self.positions)

@@ -38,7 +38,7 @@ class Expectations:
         shape = [self.source.graph.sizes[name] for name in names]
         if not names:
             return np.ones(1)
-        found = routes.distribution(self.source, self.evidence, Ask(tuple(names)))
+        found = routes.answer(self.source, self.evidence, Ask(tuple(names)))
         drawing: Callable[[], Array] | None = found.drawing if self.by_draw else None
         return np.reshape(drawing() if drawing else found.predictive, (*shape, -1))  # type: ignore[arg-type]
 

@@ -268,7 +268,7 @@ def _mutual_information(
     cuts = {} if plain or not numbers else _cuts(source, evidence, numbers)
     rest = [name for name in names if name not in found]
     asks = [Ask((target, name), cuts={name: cuts[name]} if name in cuts else {}) for name in rest]
-    for name, answer in zip(rest, routes.distributions(source, evidence, asks), strict=True):
+    for name, answer in zip(rest, routes.answers(source, evidence, asks), strict=True):
         joint: Any = answer.drawing() if answer.drawing else answer.predictive
         found[name] = _information_in(joint.reshape(*np.shape(answer.predictive), -1))  # type: ignore[arg-type]
     return np.reshape([found[name] for name in names], (-1, (source.draws or source.main).size))

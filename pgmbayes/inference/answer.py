@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from pgmbayes.inference.misfit import (
     widening_of,
 )
 from pgmbayes.inference.observed import Average, Observed, Proportions
-from pgmbayes.inference.source import EXACT, Accuracy
+from pgmbayes.inference.source import EXACT, Accuracy, Computed
 from pgmbayes.inference.summaries import BY_DELTA, equal_tailed, figure, figures
 
 
@@ -49,7 +49,7 @@ class Context:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Answer(Displayed):
+class Answer(Displayed, Computed):
     """The distribution of a variable, or of several together, given the evidence.
 
     From a posterior it is the posterior predictive, and it has ``draws`` and credible intervals.
@@ -131,21 +131,6 @@ class Answer(Displayed):
         return self._context.log_evidence()
 
     @property
-    def ess(self) -> float | None:
-        """The effective number of a simulation's particles, or of weighted draws; else None."""
-        return self.accuracy.ess
-
-    @property
-    def method(self) -> str:
-        """How it was computed: ``"exact"``, ``"quadrature"`` or ``"simulation"``."""
-        return self.accuracy.method
-
-    @property
-    def mcse(self) -> float:
-        """The Monte Carlo standard error of the mean, or the largest of a probability."""
-        return self.accuracy.mcse
-
-    @property
     def widening(self) -> float:
         """The factor by which the network's misfit has widened the credible intervals, in all."""
         return widening_of(self._ends, self._own_ends) if self._discrepancy else 1.0
@@ -169,10 +154,8 @@ class Answer(Displayed):
     @property
     def states(self) -> tuple[Label, ...]:
         """The states in order; for a joint, tuples of them with the last variable fastest."""
-        variables = self._discrete
-        return (
-            tuple(product(*(v.states for v in variables))) if self._joint else variables[0].states
-        )
+        own = self._discrete
+        return tuple(product(*(v.states for v in own))) if self._joint else own[0].states
 
     def keys(self) -> tuple[Label, ...]:
         """The states, so that ``dict(answer)`` gives the probabilities."""
@@ -182,7 +165,7 @@ class Answer(Displayed):
         return iter(self.states)
 
     def __getitem__(self, state: Any) -> float:
-        variables, table = self._discrete, self._table
+        variables, table = self._discrete, cast("Array", self._predictive)
         if not self._joint or (len(variables) == 1 and not isinstance(state, tuple)):
             return table.item(variables[0].code(state))
         if not isinstance(state, tuple) or len(state) != len(variables):
@@ -201,9 +184,8 @@ class Answer(Displayed):
         """
         if self.censored:
             median = math.nan if math.isinf(median := self._reached(0.5)) else median
-            return pd.DataFrame(
-                [[median, *self.interval()]], self._index, ["median", "lower", "upper"]
-            )
+            row = [median, *self.interval()]
+            return pd.DataFrame([row], self._index, ["median", "lower", "upper"])
         if self.continuous:
             row = [self.mean, self.sd, *self.interval()]
             return pd.DataFrame([row], self._index, ["mean", "sd", "lower", "upper"])
@@ -418,10 +400,6 @@ class Answer(Displayed):
         return "" if self.continuous else f" for {self.states[place]!r}"
 
     @property
-    def _table(self) -> Any:
-        return self._predictive
-
-    @property
     def _discrete(self) -> Any:
         if not isinstance(self._predictive, np.ndarray):
             raise PgmBayesError(
@@ -440,7 +418,8 @@ class Answer(Displayed):
 
     @property
     def _point(self) -> Array:
-        return np.array([self._mixture.mean]) if self.continuous else self._table.reshape(-1)
+        own = self._predictive
+        return own.reshape(-1) if isinstance(own, np.ndarray) else np.array([own.mean])
 
     @cached_property
     def _discrepancy(self) -> Discrepancy | None:

@@ -15,7 +15,7 @@ from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of
-from pgmbayes.inference.planning.plan import ELIMINATION, TREE, working_cells
+from pgmbayes.inference.planning.plan import ELIMINATION, working_cells
 from pgmbayes.inference.planning.pruning import clusters_for, cutset_for, general_cells
 from pgmbayes.inference.planning.triangulation import triangulate
 from pgmbayes.inference.queries import names_in
@@ -58,13 +58,9 @@ class MostProbable:
         return "\n".join([head, *lines, *self.accuracy.notes()])
 
 
-def most_probable(
-    source: Source | Ensemble, evidence: Evidence, variables: Any = None
-) -> MostProbable:
+def most_probable(ensemble: Ensemble, evidence: Evidence, variables: Any = None) -> MostProbable:
     """Maximise over ``variables``, by default all unobserved discrete ones; sum out the rest."""
-    ensemble = source if isinstance(source, Ensemble) else Ensemble([(source, 0.0)])
-    first = ensemble.members[0][0]
-    graph = first.graph
+    graph = (first := ensemble.members[0][0]).graph
     states = {v.name: v.states for v in graph.schema.discrete if v.groups is None}
     names = tuple(states) if variables is None else names_in(graph.schema, variables)
     if continuous := [name for name in names if name not in states]:
@@ -74,8 +70,7 @@ def most_probable(
         )
     chosen = [name for name in names if name not in evidence.values]
     if len(ensemble.members) == 1 and _is_exact(first, evidence, chosen):
-        codes, best = _exactly(first, evidence, chosen)
-        accuracy = EXACT
+        (codes, best), accuracy = _exactly(first, evidence, chosen), EXACT
     else:
         codes, best, accuracy = _by_comparison(ensemble, evidence, tuple(chosen))
     return MostProbable({name: states[name][codes[name]] for name in chosen}, best, accuracy)
@@ -90,9 +85,8 @@ def _is_exact(source: Source, evidence: Evidence, chosen: list[Label]) -> bool:
 def _exactly(source: Source, evidence: Evidence, chosen: list[Label]) -> tuple[dict, float]:
     graph, parameters = source.graph, source.main
     clusters = clusters_for(graph, evidence, chosen)
-    order = triangulate(
-        [cluster.scope for cluster in clusters], graph.sizes, last=set(chosen)
-    ).steps
+    scopes = [cluster.scope for cluster in clusters]
+    order = triangulate(scopes, graph.sizes, last=set(chosen)).steps
     for cluster in clusters:
         if cluster.continuous:
             working_cells(cluster, parameters)
@@ -111,27 +105,15 @@ def _by_comparison(
     if not names:
         return {}, 0 * ensemble.require_possible(evidence), EXACT
     if math.prod(sizes) <= MOST_JOINT:
-        (found,) = ensemble.mixed(
-            evidence,
-            TREE,
-            lambda s, e, engine: [routes.distribution(s, e, Ask(names), engine)],
-        )
-        joint: Any = found.predictive
+        joint: Any = (found := ensemble.answer(evidence, Ask(names))).predictive
         codes = np.unravel_index(joint.argmax(), joint.shape)
         return dict(zip(names, codes, strict=True)), math.log(joint.max()), found.accuracy
     compared = []
     for codes in _candidates(ensemble, evidence, names):
         masks = (np.eye(size)[:, [code]] for size, code in zip(sizes, codes, strict=True))
         event = Evidence(likelihoods=dict(zip(names, masks, strict=True)))
-        (found,) = ensemble.mixed(
-            evidence,
-            TREE,
-            lambda s, e, engine, a=event: [routes.probability(s, e, a, engine)],
-        )
-        joint = found.predictive
-        compared.append(
-            (dict(zip(names, codes, strict=True)), float(log(joint[0])), found.accuracy)
-        )
+        joint, _, accuracy = ensemble.answer(evidence, Ask(names, event))
+        compared.append((dict(zip(names, codes, strict=True)), float(log(joint[0])), accuracy))
     return max(compared, key=lambda candidate: candidate[1])
 
 

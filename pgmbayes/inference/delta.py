@@ -10,6 +10,7 @@ one given ``e``.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy
@@ -21,7 +22,7 @@ from pgmbayes.families.cpd import Units
 from pgmbayes.families.dirichlet import Dirichlet
 from pgmbayes.families.normal_inverse_gamma import NormalInverseGamma
 from pgmbayes.inference.evidence import Evidence
-from pgmbayes.inference.factors.factor import Block, block_of, equation_of
+from pgmbayes.inference.factors.factor import block_of, equation_of
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.graph import Graph
 from pgmbayes.inference.planning.plan import Plan, plan_for
@@ -123,9 +124,8 @@ def moments(
     An event is a column of each of the ``(states, events)`` arrays, with weights from 0 to 1.
     """
     count, centre, values = next(iter(events.values())).shape[1], source.centre, evidence.values
-    fixed = math.prod(
-        (w[values[n]] for n, w in events.items() if n in values), start=np.ones(count)
-    )
+    observed = (weights[values[name]] for name, weights in events.items() if name in values)
+    fixed = math.prod(observed, start=np.ones(count))
     if not (events := {name: weights for name, weights in events.items() if name not in values}):
         return fixed, np.zeros(count), np.zeros(count)
 
@@ -144,30 +144,54 @@ def moments(
         for cluster, given_event, given_evidence in zip(clusters, after, before, strict=True):
             # By Fisher's identity, with the events where the derivatives have their draws.
             change = (given_event - given_evidence).swapaxes(-1, -2) * mean[some]
-            block = block_of(cluster, centre, values) if cluster.continuous else None
-            for name in cluster.members:
-                if block is None:
-                    gradients = _table_gradients(
-                        source, name, _by_cell(name, cluster, change, centre, evidence)
-                    )
-                else:
-                    gradients = _of_regression(name, cluster, block, change, centre, evidence)
+            for name, gradients in _scores(cluster, change, centre, evidence):
+                if not cluster.continuous:
+                    table, (counts,) = centre.table(name), gradients
+                    ratio = np.divide(counts, table, np.zeros(counts.shape), where=table > 0)
+                    gradients = (ratio - counts.sum(axis=-2, keepdims=True),)
                 if (own := _closed_form(source, name, *gradients)) is not None:
                     variance[some] += own
                 else:
                     terms = np.add.reduce(list(_by_draw(source, name, gradients)))
                     linear, own = linear + terms, terms.var(axis=1)
-                if block is None:
+                if not cluster.continuous:
                     largest[some] = np.maximum(largest[some], own)
         variance[some] += linear.var(axis=1)
     return mean, variance, largest
 
 
-def _table_gradients(source: Source, name: Label, counts: Array) -> tuple[Array, ...]:
-    """Return the gradient in a table's cells, less its mean over each row."""
-    table = source.centre.table(name)
-    ratio = np.divide(counts, table, np.zeros(counts.shape), where=table > 0)
-    return (ratio - counts.sum(axis=-2, keepdims=True),)
+def _scores(
+    cluster: Cluster, change: Array, parameters: Parameters, evidence: Evidence
+) -> Iterator[tuple[Label, tuple[Array, ...]]]:
+    """Yield each member with the change in its table's counts, or in its equation's scores.
+
+    For a regression those are shaped like ``parameters.regression(name)``, in standard units. With
+    the residual ``z`` in sds, they are ``z x / sd`` and ``(z^2 - 1) / (2 var)``.
+    """
+    graph, values, scope = parameters.graph, evidence.values, cluster.scope
+
+    def by_cell(name: Label, factor: Any = 1.0) -> Array:
+        axes, array = graph.axes[name], (change * factor)[..., 0, :]
+        kept = [scope.index(axis) for axis in axes if axis in scope]
+        summed = np.einsum(array, range(len(scope) + 1), [*kept, len(scope)])
+        cells = np.zeros((*(graph.sizes[axis] for axis in axes), summed.shape[-1]))
+        cells[tuple(values.get(axis, slice(None)) for axis in axes)] = summed
+        return cells
+
+    if not cluster.continuous:
+        yield from ((name, (by_cell(name),)) for name in cluster.members)
+        return
+    block = block_of(cluster, parameters, values)
+    for name in cluster.members:
+        equation = equation_of(name, parameters, values, scope)
+        mean, loadings = block.normal(equation.terms)
+        products = [z := mean - equation.constant]
+        for parent in (own.name for own in graph.parent_sets[name].continuous):
+            centre, own = (values[parent], {}) if parent in values else block.normal({parent: 1.0})
+            products.append(z * centre + sum(loadings[x] * own[x] for x in own))
+        square = by_cell(name, z * z + sum(loading**2 for loading in loadings.values()) - 1)
+        variance, linear = parameters.regression(name)[1], [by_cell(name, p) for p in products]
+        yield name, (linear / np.sqrt(variance), square / (2 * variance))
 
 
 def _closed_form(source: Source, name: Label, *gradients: Array) -> Array | None:
@@ -219,13 +243,9 @@ def derivatives(
     found = {}
     for cluster, given_query, given_evidence in zip(clusters, after, before, strict=True):
         change = (answer[code] * (given_query - given_evidence))[..., None, :]
-        if not cluster.continuous:
-            found[cluster.members[0]] = _of_table(cluster, change, parameters, evidence)
-            continue
-        block = block_of(cluster, parameters, evidence.values)
-        for name in cluster.members:
-            gradients = _of_regression(name, cluster, block, change, parameters, evidence)
-            found[name] = _in_user_units(Units(graph.parent_sets[name]), *gradients)
+        for name, scores in _scores(cluster, change, parameters, evidence):
+            convert: Any = _in_user_units if cluster.continuous else _of_table
+            found[name] = convert(name, parameters, *scores)
     return {name: found[name] for name in graph.parent_sets if name in found}
 
 
@@ -243,57 +263,15 @@ def require_derivatives(graph: Graph, evidence: Evidence, target: Label) -> None
         )
 
 
-def _of_table(cluster: Cluster, change: Array, parameters: Parameters, evidence: Evidence) -> Array:
-    name = cluster.members[0]
+def _of_table(name: Label, parameters: Parameters, counts: Array) -> Array:
     table = np.maximum(parameters.table(name), parameters.floor)
-    counts = _by_cell(name, cluster, change, parameters, evidence)
     # Summing the other cells, and not subtracting from 1, keeps the digits of a dominant one.
     others = 1 - np.eye(table.shape[-2])
     rest = np.maximum(others @ table, parameters.floor)
     return (counts / table - others @ counts / rest).reshape(-1, counts.shape[-1])
 
 
-def _of_regression(
-    name: Label,
-    cluster: Cluster,
-    block: Block,
-    change: Array,
-    parameters: Parameters,
-    evidence: Evidence,
-) -> tuple[Array, Array]:
-    """Return the gradients in standard units, shaped like ``parameters.regression(name)``.
-
-    For the residual ``z`` in sds, the scores are ``z x / sd`` and ``(z^2 - 1) / (2 var)``.
-    """
-    parent_set, variance = parameters.graph.parent_sets[name], parameters.regression(name)[1]
-    equation = equation_of(name, parameters, evidence.values, cluster.scope)
-    mean, loadings = block.normal(equation.terms)
-    z = mean - equation.constant
-    products = [z]
-    for parent in parent_set.continuous:
-        if parent.name in evidence.values:
-            products.append(z * evidence.values[parent.name])
-        else:
-            centre, theirs = block.normal({parent.name: 1.0})
-            products.append(z * centre + sum(loadings[x] * theirs[x] for x in theirs))
-    products.append(z * z + sum(loading**2 for loading in loadings.values()) - 1)
-    *linear, square = (_by_cell(name, cluster, change * p, parameters, evidence) for p in products)
-    return linear / np.sqrt(variance), square / (2 * variance)
-
-
-def _in_user_units(units: Units, slopes: Array, spreads: Array) -> Array:
+def _in_user_units(name: Label, parameters: Parameters, slopes: Array, spreads: Array) -> Array:
+    units = Units(parameters.graph.parent_sets[name])
     slopes = np.einsum("i...d,ij->...jd", slopes, units.inverse / units.scale)
     return np.vstack([a.reshape(-1, a.shape[-1]) for a in (slopes, spreads / units.scale**2)])
-
-
-def _by_cell(
-    name: Label, cluster: Cluster, array: Array, parameters: Parameters, evidence: Evidence
-) -> Array:
-    """An array over ``(*scope, 1, draws)``, summed into the cells of one member's CPD."""
-    graph, scope = parameters.graph, cluster.scope
-    axes = graph.axes[name]
-    kept = [scope.index(axis) for axis in axes if axis in scope]
-    summed = np.einsum(array[..., 0, :], range(len(scope) + 1), [*kept, len(scope)])
-    cells = np.zeros((*(graph.sizes[axis] for axis in axes), summed.shape[-1]))
-    cells[tuple(evidence.values.get(axis, slice(None)) for axis in axes)] = summed
-    return cells

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.misfit import Misfit
 from pgmbayes.inference.planning.plan import TREE, Engine
 from pgmbayes.inference.question import impossible
-from pgmbayes.inference.source import Accuracy, Found, Source
+from pgmbayes.inference.source import Accuracy, Ask, Found, Source
 from pgmbayes.inference.summaries import weighted_residuals
 from pgmbayes.logs import log_sum, normalised
 
@@ -64,6 +64,12 @@ class Ensemble:
             return np.ones(1)
         return normalised(self._log_joint(evidence, engine), 0)
 
+    def answer(
+        self, evidence: Evidence, ask: Ask, engine: Engine = TREE, solve: Any = routes.answer
+    ) -> Found:
+        """Return the members' answers to one question, mixed."""
+        return self.mixed(evidence, engine, lambda *a, **k: [solve(*a, ask=ask, **k)])[0]
+
     def mixed(
         self, evidence: Evidence, engine: Engine, solve: Callable[..., list[Found]]
     ) -> list[Found]:
@@ -82,12 +88,8 @@ def _mixture(weights: Array, counts: Array, answers: Sequence[Found]) -> Found:
         predictive: Array | Density = Density.mixed(list(zip(weights, predictives, strict=True)))
     else:
         predictive = np.tensordot(weights, predictives, 1)
-    drawing = partial(_side_by_side, drawings) if drawings[0] else None
+    drawing = drawings[0] and (lambda: np.hstack([own() for own in drawings]))
     outputs = np.array([own.mean if isinstance(own, Density) else own for own in predictives])
     between = weighted_residuals(outputs.reshape(len(outputs), -1).T, weights) / np.sqrt(counts)
     accuracy = Accuracy.mixed(list(zip(weights, accuracies, strict=True)), between)
     return Found(predictive, drawing, accuracy)
-
-
-def _side_by_side(drawings: Sequence[Callable[[], Array]]) -> Array:
-    return np.hstack([drawing() for drawing in drawings])

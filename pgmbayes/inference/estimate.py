@@ -13,7 +13,7 @@ from pgmbayes.data.schema import Array
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.inference.misfit import Discrepancy, misfit_notes, widening_of
 from pgmbayes.inference.observed import Observed
-from pgmbayes.inference.source import EXACT, METHODS, Accuracy
+from pgmbayes.inference.source import EXACT, METHODS, Accuracy, Computed
 from pgmbayes.inference.summaries import BY_DELTA, equal_tailed, figures
 
 _Operator: TypeAlias = Callable[["Estimate", Any], "Estimate"]
@@ -42,7 +42,7 @@ def _operators(sign: str, operation: np.ufunc) -> tuple[_Operator, _Operator]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Computed):
     """A probability or a mean, with its credible interval. ``float(estimate)`` is its ``mean``.
 
     Estimates from one posterior can be added, subtracted, multiplied and divided, with each other
@@ -128,21 +128,6 @@ class Estimate:
     def upper(self) -> float:
         """The upper end of the credible interval."""
         return self._ends[1].item()
-
-    @property
-    def method(self) -> str:
-        """How it was computed: ``"exact"``, ``"quadrature"`` or ``"simulation"``."""
-        return self.accuracy.method
-
-    @property
-    def mcse(self) -> float:
-        """The Monte Carlo standard error of ``mean``, from finite draws and particles."""
-        return self.accuracy.mcse
-
-    @property
-    def ess(self) -> float | None:
-        """The effective number of a simulation's particles, or of weighted draws; else None."""
-        return self.accuracy.ess
 
     def __float__(self) -> float:
         return self.mean

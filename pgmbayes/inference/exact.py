@@ -1,7 +1,7 @@
 """Exact answers: several from one calibration, whose draws are worked out when they are needed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import accumulate
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from pgmbayes.budget import require_room
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import TooLarge
 from pgmbayes.inference.delta import point_to_delta
@@ -19,7 +18,7 @@ from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.plan import TREE, Engine, Scope
 from pgmbayes.inference.planning.pruning import needed_nodes
 from pgmbayes.inference.question import Number, Question
-from pgmbayes.inference.source import Accuracy, Found, Source
+from pgmbayes.inference.source import Accuracy, Found, Source, with_fixed
 from pgmbayes.inference.summaries import draw_weights
 
 WORK_PER_PLAN = 200_000
@@ -60,7 +59,7 @@ def _planned(source: Source, evidence: Evidence, names: list[Label], engine: Eng
     if groups and whole.work == math.inf:
         # The last node tends to have the most ancestors. If it alone is too large, say so at once.
         last = max(groups, key=lambda group: source.graph.rank[group[0]])
-        replace(whole, groups=(last,)).require_room()
+        replace(whole, groups=(last,)).question.plan.cells(source.main)
     return [found for inquiry in list(_affordable(whole)) for found in inquiry.found()]
 
 
@@ -76,7 +75,7 @@ def _affordable(whole: "Inquiry") -> Iterator["Inquiry"]:
             for inquiry in halves:
                 yield from _affordable(inquiry)
             return
-    whole.require_room()
+    whole.question.plan.cells(whole.source.main)  # This refuses a plan that is too large.
     yield whole
 
 
@@ -107,21 +106,20 @@ class Inquiry:
         log_total, arrays = self.question.solve(source.point) if source.point else self.drawn
         self.question.require_possible(source.main, log_total)
         weights, ess = draw_weights(log_total) if source.point is None else (None, None)
-        errors = source.errors(self._outputs, self._nodes())
+        asked = [name for group in self.groups for name in group]
+        errors = source.errors(self._outputs, needed_nodes(source.graph, self.evidence, asked))
         errors = errors and cache(errors)
+        rows: Any = errors and (lambda own: errors()[own])
         sizes = (math.prod(source.graph.sizes.get(n, 1) for n in group) for group in self.groups)
         ends = list(accumulate(sizes, initial=0))
         return [
             Found(
                 self._predictive(place, array, weights),
                 partial(self._draws, place) if source.draws else None,
-                Accuracy("exact", errors and partial(_rows, errors, *ends[place : place + 2]), ess),
+                Accuracy("exact", rows and partial(rows, slice(*ends[place : place + 2])), ess),
             )
             for place, array in enumerate(arrays)
         ]
-
-    def require_room(self) -> None:
-        self.question.plan.cells(self.source.main)
 
     @cached_property
     def work(self) -> float:
@@ -159,22 +157,3 @@ class Inquiry:
         log_total, arrays = self.drawn if drawn else self.question.solve(parameters)
         flat = [self._flat(place, array, parameters) for place, array in enumerate(arrays)]
         return log_total, np.vstack([np.broadcast_to(a, (len(a), parameters.width)) for a in flat])
-
-    def _nodes(self) -> Iterator[Label]:
-        names = [name for group in self.groups for name in group]
-        yield from needed_nodes(self.source.graph, self.evidence, names)
-
-
-def _rows(errors: Callable[[], Array], start: int, stop: int) -> Array:
-    return errors()[start:stop]
-
-
-def with_fixed(source: Source, evidence: Evidence, group: Scope, table: Array) -> Array:
-    """Return a group's table with an axis for each of its observed variables too."""
-    if len(group) == table.ndim - 1:
-        return table
-    shape = (*(source.graph.sizes[name] for name in group), table.shape[-1])
-    require_room(math.prod(shape), "The answer is a table over", group)
-    full = np.zeros(shape)
-    full[tuple(evidence.values.get(name, slice(None)) for name in group)] = table
-    return full

@@ -75,14 +75,9 @@ class Misfit(Stored, kind="misfit"):
     @cached_property
     def padded(self) -> list[Array]:
         """The three arrays, each with its means at the end for columns that were not compared."""
-        alone, joint = (
-            np.pad(own.astype(float), [(0, 0), (0, 1)], "mean") for own in (self.alone, self.joint)
-        )
-        return [
-            alone,
-            np.pad(self.given.astype(float), [(0, 0), (0, 0), (0, 1), (0, 1)], "mean"),
-            joint,
-        ]
+        arrays, added = (self.alone, self.given, self.joint), [(0, 0), (0, 0), (0, 1), (0, 1)]
+        widths = added[1:3], added, added[1:3]
+        return [np.pad(a.astype(float), w, "mean") for a, w in zip(arrays, widths, strict=True)]
 
     def terms(self, kind: int, outcome: Label, conditions: list[Label]) -> tuple[Any, Array, Any]:
         """Return the variances of an outcome alone, of each condition's term, and of a pair's."""
@@ -367,12 +362,7 @@ def outcome_of_states(inside: Array) -> tuple[Any, int]:
 
 def _ancestors(graph: Graph, names: list[Label], cut: frozenset[Label]) -> set[Label]:
     """Return the ancestors of some nodes, but not those beyond an intervention."""
-    found, waiting = set[Label](), list(names)
-    while waiting:
-        new = set(graph.parents[waiting.pop()]) - found
-        found |= new
-        waiting += new - cut
-    return found
+    return graph.ancestral((parent for name in names for parent in graph.parents[name]), cut)
 
 
 def _bounds(variable: Any) -> tuple[float, float]:

@@ -52,7 +52,7 @@ from pgmbayes.inference.survival import Knots, Survival
 
 
 def query(
-    source: Source | Ensemble,
+    ensemble: Ensemble,
     variable: Any,
     evidence: Evidence,
     engine: Engine = TREE,
@@ -60,10 +60,10 @@ def query(
     interval: str = "draws",
 ) -> Answer:
     """Return the answer about one variable, or about a list of discrete ones together."""
-    schema = source.schema
+    schema = ensemble.schema
     names, joint = names_in(schema, variable), not is_name(schema, variable)
     evidence = where_asked(schema, evidence, names)
-    request = _Request.of(source, evidence, engine, prob, interval)
+    request = _Request(ensemble, evidence, engine, prob, interval).checked()
     continuous = [name for name in names if not isinstance(schema[name], Discrete)]
     if not names:
         raise DataError("A query needs a variable, and the list is empty.")
@@ -87,7 +87,7 @@ def query(
 
 
 def marginals(
-    source: Source | Ensemble,
+    ensemble: Ensemble,
     evidence: Evidence,
     prob: float = 0.94,
     engine: Engine = TREE,
@@ -97,26 +97,26 @@ def marginals(
 
     A column that some rows skip is answered for the others, or left out if the evidence skips it.
     """
-    evidence = where_asked(source.schema, evidence, ())
-    request = _Request.of(source, evidence, engine, prob, interval)
+    evidence = where_asked(ensemble.schema, evidence, ())
+    request = _Request(ensemble, evidence, engine, prob, interval).checked()
     hidden = [v for v in request.ensemble.schema.variables if v.name not in evidence.values]
-    if source.schema.durations.keys() & evidence.names:  # It says nothing of another duration.
+    if ensemble.schema.durations.keys() & evidence.names:  # It says nothing of another duration.
         hidden = [v for v in hidden if v.censoring is None or v.name in evidence.names]
     names = [variable.name for variable in hidden]
     found = request.ensemble.mixed(evidence, engine, partial(routes.marginals, names=names))
     context = request.context()
     pairs = zip(hidden, found, strict=True)
     answers = {v.name: request.answer((v,), own, False, context) for v, own in pairs}
-    for name in answers.keys() & {skip.name for skip in source.schema.skips}:
+    for name in answers.keys() & {skip.name for skip in ensemble.schema.skips}:
         try:
-            answers[name] = query(source, name, evidence, engine, prob, interval)
+            answers[name] = query(ensemble, name, evidence, engine, prob, interval)
         except NotApplicable:
             del answers[name]
     return answers
 
 
 def probability(
-    source: Source | Ensemble,
+    ensemble: Ensemble,
     event: Any,
     evidence: Evidence,
     engine: Engine = TREE,
@@ -125,10 +125,10 @@ def probability(
     population: Population | None = None,
 ) -> Estimate:
     """Return the probability of an event, which is a dict like ``given``."""
-    schema = source.schema
+    schema = ensemble.schema
     coded, skippable = event_where_asked(schema, code_event(schema, event))
     evidence = where_asked(schema, evidence, skippable)
-    request = _Request.of(source, evidence, engine, prob, interval, population)
+    request = _Request(ensemble, evidence, engine, prob, interval, population).checked()
     names, title = tuple(coded.names), request.title("P", sentence(coded.phrases(schema)))
     require_followed(schema, (), coded, evidence)
     cautions.require_mass(request.source.graph, coded, evidence)
@@ -143,7 +143,7 @@ def probability(
 
 
 def expectation(
-    source: Source | Ensemble,
+    ensemble: Ensemble,
     variable: Label,
     evidence: Evidence,
     engine: Engine = TREE,
@@ -153,12 +153,12 @@ def expectation(
     up_to: float | None = None,
 ) -> Estimate:
     """Return the mean of a number, or of a variable whose states are numbers."""
-    node = source.schema[variable]
-    evidence = where_asked(source.schema, evidence, [node.name])
-    request = _Request.of(source, evidence, engine, prob, interval, population)
-    require_followed(source.schema, [node.name], evidence)
+    node = ensemble.schema[variable]
+    evidence = where_asked(ensemble.schema, evidence, [node.name])
+    request = _Request(ensemble, evidence, engine, prob, interval, population).checked()
+    require_followed(ensemble.schema, [node.name], evidence)
     if up_to is not None:
-        return _restricted_mean(request, duration_in(source.schema, variable), up_to)
+        return _restricted_mean(request, duration_in(ensemble.schema, variable), up_to)
     bounds = evidence.ranges.get(node.name)
     if math.isfinite(end_of(node)) and (bounds is None or math.isinf(bounds.high)):
         raise no_mean(node)
@@ -179,7 +179,7 @@ def survival(
 ) -> Survival:
     """Return the curve of a duration under one set of evidence."""
     evidence = where_asked(ensemble.schema, evidence, [variable.name])
-    request = _Request.of(ensemble, evidence, TREE, prob, "draws", population)
+    request = _Request(ensemble, evidence, TREE, prob, "draws", population).checked()
     require_followed(ensemble.schema, [variable.name], evidence)
     knots, found, _ = request.curve(variable)
     weights, rows = knots.reading(knots.shown), request.ensemble.rows
@@ -261,33 +261,22 @@ class _Request:
     population: Population | None = None
     _obstacles: list[str] = field(default_factory=list)
 
-    @staticmethod
-    def of(
-        source: Source | Ensemble,
-        evidence: Evidence,
-        engine: Engine,
-        prob: float,
-        interval: str,
-        population: Population | None = None,
-    ) -> "_Request":
-        require_share("prob", prob)
-        require_choice("interval", interval, ("draws", "delta"))
-        if interval == "delta" and engine.simulates:
-            raise PgmBayesError(
-                Advice(
-                    "{interval} needs a junction tree, and {engine} makes none. Leave out one of "
-                    "them.",
-                    interval="delta",
-                    engine="simulation",
-                )
+    def checked(self) -> "_Request":
+        """Return the request with its population's rows chosen, or refuse it."""
+        ensemble, evidence, population = self.ensemble, self.evidence, self.population
+        require_share("prob", self.prob)
+        require_choice("interval", self.interval, ("draws", "delta"))
+        if self.interval == "delta" and self.engine.simulates:
+            cause = (
+                "{interval} needs a junction tree, and {engine} makes none. Leave out one of them."
             )
-        ensemble = source if isinstance(source, Ensemble) else Ensemble([(source, 0.0)])
+            raise PgmBayesError(Advice(cause, interval="delta", engine="simulation"))
         require_followed(ensemble.schema, (), evidence)
         cautions.warn_if_far(ensemble.schema, evidence)
         if population is not None:
             population = population.under(evidence, [own.graph for own, _ in ensemble.members])
             ensemble = replace(ensemble, rows=None)  # The sample's own figure is no check on it.
-        return _Request(ensemble, evidence, engine, prob, interval, population)
+        return replace(self, ensemble=ensemble, population=population)
 
     @property
     def source(self) -> Source:
@@ -300,15 +289,11 @@ class _Request:
         ``names`` are all the variables of an event, of which ``ask`` has the unobserved ones.
         """
         ensemble, evidence, names = self.ensemble, self.evidence, names or ask.names
-        solve: Callable[..., Found]
+        solve: Any = routes.answer
         if self.population is not None:
             rows, new, names = self.population.rows, self.population.new_groups(), ask.names
-            solve = partial(standardised, ask=ask, rows=rows, new=new)
-        elif ask.event:
-            solve = partial(routes.probability, event=ask.event)
-        else:
-            solve = partial(routes.distribution, ask=ask)
-        (found,) = ensemble.mixed(evidence, self.engine, lambda *a, **k: [solve(*a, **k)])
+            solve = partial(standardised, rows=rows, new=new)
+        found = ensemble.answer(evidence, ask, self.engine, solve)
         likeliest = max(ensemble.members, key=lambda member: member[1])[0]
         cautions.warn_if_unsupported(likeliest, evidence, names, self.engine)
         cautions.warn_if_unvaried(ensemble, evidence, names)
@@ -367,12 +352,8 @@ class _Request:
             found = "an average over a population"
         if found and not self._obstacles:
             self._obstacles.append(found)
-            warn(
-                Advice(
-                    f"{{interval}} does not cover {found}. There the draws give the interval.",
-                    interval="delta",
-                )
-            )
+            cause = f"{{interval}} does not cover {found}. There the draws give the interval."
+            warn(Advice(cause, interval="delta"))
         return None if found else DeltaIntervals(self.source, self.evidence, names, self.prob)
 
     def condition(self) -> str:
@@ -420,9 +401,7 @@ class _Request:
         self, variables: tuple[Variable, ...], found: Found, joint: bool, context: Context
     ) -> Answer:
         (predictive, drawing, accuracy), groups = found, groups_of(variables[0])
-        delta = (
-            None if self.interval == "draws" else self.by_delta(tuple(v.name for v in variables))
-        )
+        delta = self.interval == "delta" and self.by_delta(tuple(v.name for v in variables))
         if groups and not joint:
             assert isinstance(predictive, np.ndarray)
             number = GroupMixture(groups, predictive, self.evidence.grouped.get(variables[0].name))
@@ -461,10 +440,7 @@ class _Request:
         if drawing and (discrepancy := self.discrepancy(names, spread)):
             estimate = estimate._with(discrepancy, outcome_of(event))
         rows = self.ensemble.rows
-        own = (
-            None if rows is None else subgroup_figure(rows, self.evidence, names, not event, event)
-        )
-        if own is None:
+        if not (own := rows and subgroup_figure(rows, self.evidence, names, not event, event)):
             return estimate
         if cautions.is_comparable(self.ensemble, [*names, *self.evidence.names]):
             point, reach = np.array([mean]), np.array([[estimate.lower], [estimate.upper]])

@@ -166,12 +166,6 @@ class Question:
         raise impossible(parameters, self.evidence)
 
 
-def log_evidence(parameters: Parameters, evidence: Evidence, engine: Engine = TREE) -> Array:
-    """``ln P(evidence | parameters)`` as ``(draws,)``, with densities in the user's units."""
-    question = Question(parameters.graph, evidence, (), engine, whole=True)
-    return question.solve(parameters)[0] + evidence.log_units(parameters.graph.schema)
-
-
 def impossible(parameters: Parameters, evidence: Evidence) -> ImpossibleEvidence:
     """The error for evidence of probability zero. Of a long list it names the first at fault."""
     schema = parameters.graph.schema
@@ -181,7 +175,8 @@ def impossible(parameters: Parameters, evidence: Evidence) -> ImpossibleEvidence
         names = evidence.names
 
         def ruled_out(last: int) -> bool:
-            return bool(log_evidence(parameters, evidence.only(names[: last + 1])).max() == -np.inf)
+            asked = Question(parameters.graph, evidence.only(names[: last + 1]), (), whole=True)
+            return bool(asked.solve(parameters)[0].max() == -np.inf)
 
         first = bisect.bisect_left(range(len(names) - 1), True, key=ruled_out)
         text += f" In column order, it becomes impossible with {phrases[first]}."

@@ -59,9 +59,11 @@ class Total(NamedTuple):
         return whole.solve(parameters)[0]
 
 
-def distribution(source: Source, evidence: Evidence, ask: Ask, engine: Engine = TREE) -> Found:
-    """Return the joint of some discrete variables, or the distribution of one number."""
-    source = source if engine.simulates else _chained(source, evidence, ask.names)
+def answer(source: Source, evidence: Evidence, ask: Ask, engine: Engine = TREE) -> Found:
+    """Return the joint of some discrete variables, one number's distribution, or an event's."""
+    if ask.event:
+        return probability(source, evidence, ask.event, engine)
+    source = _chained(source, evidence, ask.names, engine)
     if engine.simulates or not is_plain(source, evidence):
         evidence = _focused(source, evidence, ask.names, engine)
     found = None if engine.simulates else _without_simulation(source, evidence, ask, engine)
@@ -72,14 +74,14 @@ def marginals(
     source: Source, evidence: Evidence, names: Sequence[Label], engine: Engine = TREE
 ) -> list[Found]:
     """Return each variable's distribution."""
-    source = source if engine.simulates else _chained(source, evidence, names)
+    source = _chained(source, evidence, names, engine)
     if not engine.simulates and is_plain(source, evidence):
         with _pointing_to_simulation():
             return exact_marginals(source, evidence, list(names), engine)
-    return distributions(source, evidence, [Ask((name,)) for name in names], engine)
+    return answers(source, evidence, [Ask((name,)) for name in names], engine)
 
 
-def distributions(
+def answers(
     source: Source, evidence: Evidence, asks: Sequence[Ask], engine: Engine = TREE
 ) -> list[Found]:
     """Answer some questions. Those that need simulation share their particles."""
@@ -87,7 +89,7 @@ def distributions(
     def by_itself(ask: Ask) -> Found | None:
         if engine.simulates or ask.cuts:
             return None
-        own = _chained(source, evidence, ask.names)
+        own = _chained(source, evidence, ask.names, engine)
         return _without_simulation(own, _focused(own, evidence, ask.names, engine), ask, engine)
 
     found = list(map(by_itself, asks))
@@ -99,10 +101,12 @@ def distributions(
 def probability(source: Source, evidence: Evidence, event: Evidence, engine: Engine) -> Found:
     """Return the probability of an event about unobserved variables, and of its opposite."""
     ask = Ask(tuple(event.names), event)
-    source = source if engine.simulates else _chained(source, evidence, ask.names)
+    source = _chained(source, evidence, ask.names, engine)
     of_one_table = len(ask.names) == 1 and event.likelihoods and is_plain(source, evidence)
     if of_one_table and not engine.simulates and ask.names[0] not in evidence.names:
-        return _summed(distribution(source, evidence, Ask(ask.names), engine), event)
+        predictive, states, accuracy = answer(source, evidence, Ask(ask.names), engine)
+        sides = np.hstack([mask := event.likelihoods[ask.names[0]], 1 - mask]).T
+        return Found(sides @ predictive, states and (lambda: sides @ states()), accuracy.of(sides))
     evidence = _focused(source, evidence, ask.names, engine)
     # The divisor takes in the same nodes in the same way, so that probabilities add up.
     anything = Evidence(
@@ -138,9 +142,8 @@ def probability(source: Source, evidence: Evidence, event: Evidence, engine: Eng
     def drawing() -> Array:
         assert source.draws is not None
         if is_plain(source, within := evidence.within(anything)):
-            point_to_delta(
-                source, evidence, ask.names, plan_for(source.graph, within, (), engine, whole=True)
-            )
+            plan = plan_for(source.graph, within, (), engine, whole=True)
+            point_to_delta(source, evidence, ask.names, plan)
         return both(above(source.draws), below(source.draws))
 
     predictive = both(log_sum(joint, 0), log_sum(given, 0))
@@ -149,7 +152,7 @@ def probability(source: Source, evidence: Evidence, event: Evidence, engine: Eng
 
 def log_evidence(source: Source, evidence: Evidence, engine: Engine = TREE) -> float:
     """Return ``ln E[P(evidence | parameters)]``, with densities in the user's units."""
-    source = source if engine.simulates else _chained(source, evidence, ())
+    source = _chained(source, evidence, (), engine)
     way, units = total(source, evidence, engine), evidence.log_units(source.graph.schema)
     if way is None:
         return importance.log_evidence(source, evidence) + units
@@ -230,13 +233,6 @@ def _is_empty(source: Source, evidence: Evidence) -> bool:
     )
 
 
-def _summed(found: Found, event: Evidence) -> Found:
-    (mask,) = event.likelihoods.values()
-    sides, drawing = np.hstack([mask, 1 - mask]).T, found.drawing
-    accuracy = found.accuracy.of(sides)
-    return Found(sides @ found.predictive, drawing and (lambda: sides @ drawing()), accuracy)
-
-
 @contextmanager
 def _pointing_to_simulation() -> Iterator[None]:
     try:
@@ -255,14 +251,14 @@ class _Link:
     place: int
 
 
-def _chained(source: Source, evidence: Evidence, names: Iterable[Label]) -> Source:
+def _chained(source: Source, evidence: Evidence, names: Iterable[Label], engine: Engine) -> Source:
     """Return a ``Source`` with the same answers, in which the large gates are chains.
 
     A gate's parameters depend on each other in a posterior, so that its links cannot be averaged
     one at a time. The answers are then weighted means over the draws.
     """
     graph = source.graph
-    if not graph.general:
+    if engine.simulates or not graph.general:
         return source
     needed = set(needed_nodes(graph, evidence, names))
     # The nodes that share a gate read its parent set, which a chain would change.

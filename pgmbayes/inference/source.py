@@ -13,6 +13,7 @@ from uuid import UUID, uuid4
 
 import numpy as np
 
+from pgmbayes.budget import require_room
 from pgmbayes.data.schema import Array, Label, Schema
 from pgmbayes.families.cpd import Cpd
 from pgmbayes.inference.density import Density
@@ -108,6 +109,27 @@ def side_by_side(parts: Sequence[Array]) -> Array:
 
 
 EXACT = Accuracy()
+
+
+class Computed:
+    """Says how a result was computed, from its ``accuracy``."""
+
+    accuracy: Accuracy
+
+    @property
+    def method(self) -> str:
+        """How it was computed: ``"exact"``, ``"quadrature"`` or ``"simulation"``."""
+        return self.accuracy.method
+
+    @property
+    def mcse(self) -> float:
+        """The Monte Carlo standard error of the mean, or the largest of a probability."""
+        return self.accuracy.mcse
+
+    @property
+    def ess(self) -> float | None:
+        """The effective number of a simulation's particles, or of weighted draws; else None."""
+        return self.accuracy.ess
 
 
 class Found(NamedTuple):
@@ -236,3 +258,14 @@ class Source:
     def kept_tree(self) -> KeptTree | None:
         """What answers all marginals again and again, where there is a point to calibrate."""
         return None if self.point is None else KeptTree(self.point)
+
+
+def with_fixed(source: Source, evidence: Evidence, group: Sequence[Label], table: Array) -> Array:
+    """Return a group's table with an axis for each of its observed variables too."""
+    if len(group) == table.ndim - 1:
+        return table
+    shape = (*(source.graph.sizes[name] for name in group), table.shape[-1])
+    require_room(math.prod(shape), "The answer is a table over", group)
+    full = np.zeros(shape)
+    full[tuple(evidence.values.get(name, slice(None)) for name in group)] = table
+    return full

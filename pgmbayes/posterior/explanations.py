@@ -23,6 +23,7 @@ from pgmbayes.inference import queries
 from pgmbayes.inference.delta import derivatives as derivatives_by_node
 from pgmbayes.inference.delta import require_derivatives
 from pgmbayes.inference.diagram import FIXED_CASES
+from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.parameters import Cpd, Parameters, indexed
 from pgmbayes.inference.likelihood import log_joint
@@ -53,7 +54,7 @@ def variance_by_cpd(
     evidence.require_open(node.name)
 
     def drawn(source: Source) -> Array:
-        return np.asarray(queries.query(source, node.name, evidence).draws.to_numpy()[:, row])
+        return np.asarray(queries.query(Ensemble([(source, 0.0)]), node.name, evidence).draws.to_numpy()[:, row])
 
     variances, members = defaultdict[Label, float](float), [own for own, _ in posterior._members]
     for member in members:

@@ -28,7 +28,7 @@ def test_weights_count_rows_and_an_impossible_row_gives_minus_infinity():
 
 
 def test_a_hidden_node_hears_all_of_its_many_children(monkeypatch):
-    monkeypatch.setattr(forest_lone, "FEWEST_CELLS", 1)
+    monkeypatch.setattr(forest_lone, "FEWEST_STATES", 1)
     children = [[0.5, 0.0005]] * 300 + [[0.0005, 0.5]] * 301
     tables = {"c": chance(0.5), "top": chance([0.6, 0.3]), "hub": chance([0.9, 0.2])}
     parents = {"top": ["c"], "hub": ["top"]} | dict.fromkeys(range(601), ("hub",))
@@ -100,7 +100,7 @@ def test_hidden_cells_summed_by_themselves_match_the_junction_tree(monkeypatch, 
     frame = network.simulate(40, seed=0).drop(columns="d0").astype(object)
     frame = frame.mask(rng.random(frame.shape) < 0.35)
     sums, runs = forest_tables.log_sums, []
-    monkeypatch.setattr(forest_lone, "FEWEST_CELLS", 1)
+    monkeypatch.setattr(forest_lone, "FEWEST_STATES", 1)
     monkeypatch.setattr(forest_lone, "TILE_CELLS", 20)
     monkeypatch.setattr(forest_tables, "log_sums", lambda *a: runs.append(a) or sums(*a))
     found = forest.log_joint(network._source.main, code_table(frame, network.schema), "d0")

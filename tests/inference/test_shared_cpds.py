@@ -49,7 +49,7 @@ def test_answers_average_the_whole_chain_over_the_draws(family, engine):
     step, source = unrolled(family)
     joint = enumerated(step)[0, 0].sum(axis=0)
     expected = joint.sum(axis=1) / joint.sum()
-    found = routes.distribution(source, Evidence({"x0": 0, "x1": 0}), Ask(("x3",)), Engine(engine))
+    found = routes.answer(source, Evidence({"x0": 0, "x1": 0}), Ask(("x3",)), Engine(engine))
     tolerance = 0.003 if engine == "simulation" else 1e-12
     np.testing.assert_allclose(found.predictive, expected, atol=tolerance)
     np.testing.assert_allclose(found.drawing(), joint / joint.sum(axis=0), atol=tolerance)
@@ -62,5 +62,5 @@ def test_a_network_takes_only_the_owners_tables():
     step, source = unrolled(None)
     cpds = {name: step._drawn(name).take(0) for name in NAMES[:2]}
     network = Source(Parameters.of(source.graph, cpds))
-    found = routes.distribution(network, Evidence(), Ask(("x3",))).predictive
+    found = routes.answer(network, Evidence(), Ask(("x3",))).predictive
     np.testing.assert_allclose(found, enumerated(step)[..., 0].sum(axis=(0, 1, 2)), atol=1e-12)

@@ -11,12 +11,11 @@ first axis. Many blocks of hidden Gaussians go to the compiled ``block_kernel`` 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from pgmbayes.budget import cores
+from pgmbayes.budget import cores, in_order
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.inference.engines.forest_tables import Gaps, TablePass, gaps_in, set_apart, summable
@@ -142,10 +141,8 @@ class _RegressionPass:
             self.tell(name, parent, gaps.places(parent, rows[~known]), message.compress(~known, 2))
         if known.any():
             # Dropping the other rows' results is cheaper than copying the message without them.
-            logs = self.term(
-                name, {parent: gaps.columns[parent][rows]}, (gaps.class_node,), message
-            )
-            self.total[:, rows[known]] += logs[:, known]
+            values, scope = {parent: gaps.columns[parent][rows]}, (gaps.class_node,)
+            self.total[:, rows[known]] += self.term(name, values, scope, message)[:, known]
 
     def tell(self, name: Label, parent: Label, places: Array, message: Array | None) -> None:
         """Tell a parent, in some of its hidden rows, of a child that is seen or has a message."""
@@ -254,9 +251,8 @@ def _solved(
 
     # The first block loads the kernel in this thread, where Ctrl-C can stop a compilation.
     logs, first = np.empty((len(blocks), classes)), solve(blocks[:1])
-    with ThreadPoolExecutor(cores()) as pool:
-        parts = filter(len, np.array_split(blocks[1:], 2 * cores()))
-        logs[order] = np.concatenate([first, *pool.map(solve, parts)])
+    parts = filter(len, np.array_split(blocks[1:], 2 * cores()))
+    logs[order] = np.concatenate([first, *in_order(solve, parts, cores())])
     return logs
 
 

@@ -20,8 +20,8 @@ from pgmbayes.logs import LOWEST, log
 
 UNDERFLOW = -700.0
 """The log of a number that float64 still holds in full."""
-FEWEST_CELLS, TILE_CELLS = 32, 15_000
-"""With fewer states times classes, a message is as quick. A tile stays in the cache."""
+FEWEST_STATES, TILE_CELLS = 11, 15_000
+"""With fewer states, a message is as quick. A tile stays in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,9 @@ class Gaps:
 
 
 def gaps_in(rows: Rows, class_node: Label, parent_of: Mapping[Label, Label]) -> Gaps:
-    seen = {name: rows.observed(name) for name in parent_of} | {
-        class_node: np.ones(len(rows), bool)
-    }
-    hidden: dict[Label, Array] = {}
-    below: dict[Label, Array] = {}
+    seen = {name: rows.observed(name) for name in parent_of}
+    seen[class_node] = np.ones(len(rows), bool)
+    hidden, below = dict[Label, Array](), dict[Label, Array]()
     for name, parent in parent_of.items():
         informs = seen[name]
         if name in below:
@@ -230,8 +228,7 @@ def summable(parameters: Parameters, class_node: Label) -> list[Label]:
         return sum(math.log(t.min(initial=1.0, where=t > 0)) for t in tables) >= UNDERFLOW
 
     def make() -> list[Label]:
-        fewest = FEWEST_CELLS / sizes[class_node]
-        wide = (n for n in sizes if n != class_node and sizes[n] >= fewest)
+        wide = (n for n in sizes if n != class_node and sizes[n] >= FEWEST_STATES)
         return [n for n in wide if children[n] and sizes.keys() >= set(children[n]) and is_safe(n)]
 
     return parameters.kept((summable, class_node), make) if parameters.width == 1 else []

@@ -21,12 +21,11 @@ from pgmbayes.inference.density import MOST_COMPONENTS, Density, Histogram, Shap
 from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.engines.simulation import Particles, conditional
 from pgmbayes.inference.evidence import BESIDE, Evidence
-from pgmbayes.inference.exact import with_fixed
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.plan import Engine
 from pgmbayes.inference.planning.pruning import cutset_for, general_cells, needed_nodes
 from pgmbayes.inference.question import Number, Question
-from pgmbayes.inference.source import Accuracy, Found, Source
+from pgmbayes.inference.source import Accuracy, Found, Source, with_fixed
 from pgmbayes.inference.summaries import draw_weights, kish_size, quantiles
 from pgmbayes.logs import log, log_sum, normalised
 
@@ -347,9 +346,8 @@ def _shapes(
     name = variable.name
     if name in grid.rules:
         parts = [np.exp(logs - log_total).sum(axis=1) for logs, _, _ in grid.terms(parameters)]
-        own = np.moveaxis(
-            np.concatenate(parts).reshape(grid.shape), list(grid.rules).index(name), 0
-        )
+        masses = np.concatenate(parts).reshape(grid.shape)
+        own = np.moveaxis(masses, list(grid.rules).index(name), 0)
         rule = grid.rules[name]
         step = None if len(rule.panels) else 1 / variable.scale
         return [(1.0, rule.histogram(own.reshape(len(own), -1).sum(axis=1), step))]

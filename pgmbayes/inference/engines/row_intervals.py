@@ -8,7 +8,7 @@ A draw is then a vector of weights for each class, so one matrix product serves 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -104,10 +104,7 @@ def _components(source: Source, rows: Rows, variable: Continuous, most: int) -> 
     Rows share a plan when the same cells matter in them.
     """
     parameters, graph, whole = source.main, source.graph, source.point is None
-    counted, names = (
-        counted_cpds(graph, Cells.of_rows(rows), variable.name, whole),
-        list(graph.rank),
-    )
+    counted, names = counted_cpds(graph, Cells.of_rows(rows), variable.name, whole), [*graph.rank]
     used = {n: np.any([counted[n], *(counted[c] for c in graph.children[n])], 0) for n in names}
     seen = np.column_stack([used[name] & rows.observed(name) for name in names])
     cut = seen & ~np.column_stack([counted[name] for name in names])
@@ -169,15 +166,16 @@ def _general(parameters: Parameters, rows: Rows, variable: Continuous, levels: A
     for some in runs(len(direct), parameters.size, 2**19):
         columns = parents.family(graph, name, direct[some])
         found[:, direct[some]] = _given_parents(parameters, variable, columns, levels)
-    simulate = partial(_from_parents, parameters, variable, levels)
-    for which, own in by_effective_size(
-        graph, parents, np.flatnonzero(leaf & open_parents), simulate
-    ):
-        found[:, which] = own
     itself = row_particles(graph, cells, counted, None)
-    simulate = partial(_from_values, parameters.mean, variable, levels)
-    for which, own in by_effective_size(graph, itself, np.flatnonzero(~leaf), simulate, times=8):
-        found[:, which] = own
+    for ends, particles, marked, times in (
+        (_from_parents, parents, leaf & open_parents, 1),
+        (_from_values, itself, ~leaf, 8),
+    ):
+        simulate = partial(_simulated, parameters, partial(ends, parameters, variable, levels))
+        for which, own in by_effective_size(
+            graph, particles, np.flatnonzero(marked), simulate, times
+        ):
+            found[:, which] = own
     return found
 
 
@@ -203,44 +201,40 @@ def _given_parents(
     return np.array(results)
 
 
-def _from_parents(
-    parameters: Parameters, variable: Continuous, levels: Array, rows: Particles, count: int
+def _simulated(
+    parameters: Parameters, summary: Callable, rows: Particles, count: int
 ) -> tuple[Array, Array]:
-    """Simulate the hidden parents, and then take the node's own CPD under some of the draws."""
-    name, some, mean = variable.name, parameters.thinned(LAST_DRAWS), parameters.mean
-    branches = Branches.of(mean, rows, mean.graph.rank, count, shared_levels(mean.graph, count))
-    particles, weights = branches.particles, branches.weights
-    means = branches.by_row(mean_of(variable, conditional(mean, name, particles.columns))[:, 0], 0)
-    order = means.argsort(axis=-1)
-    chosen = resampled(np.take_along_axis(weights, order, -1) + 1e-300, LAST_PARTICLES)
-    chosen = np.take_along_axis(branches.by_row(np.arange(len(particles)), 0), order, -1)[
-        np.arange(len(rows))[:, None], chosen
-    ]
-    repeats = max(1, LAST_DRAWS // some.size)
-    found = conditional(some, name, particles.family(mean.graph, name, np.repeat(chosen, repeats)))
-    spread = lattice(LAST_PARTICLES * repeats * some.size).reshape(-1, some.size)
-    values = found.ppf(np.tile(spread, (len(rows), 1))).reshape(len(rows), -1)
-    results = [
-        (means * weights).sum(axis=-1),
-        *np.quantile(values, levels, 1, method="inverted_cdf"),
-    ]
+    """Return the mean and the ends from ``count`` particles for each row, and their sizes."""
+    graph = parameters.graph
+    branches = Branches.of(parameters.mean, rows, graph.rank, count, shared_levels(graph, count))
+    (means, ends), weights = summary(branches), branches.weights
+    results = [(branches.by_row(means, 0) * weights).sum(axis=-1), *ends]
     return np.where(weights.any(axis=-1), results, np.nan), branches.sizes(weights)
+
+
+def _from_parents(
+    parameters: Parameters, variable: Continuous, levels: Array, branches: Branches
+) -> tuple[Array, Array]:
+    """With the hidden parents simulated, take the node's own CPD under some of the draws."""
+    name, some, particles = variable.name, parameters.thinned(LAST_DRAWS), branches.particles
+    means = mean_of(variable, conditional(parameters.mean, name, particles.columns))[:, 0]
+    order, repeats = np.lexsort([means, branches.row]), max(1, LAST_DRAWS // some.size)
+    weights = branches.by_row(branches.weights[branches.row, branches.place][order], 0)
+    chosen = order[branches.resampled(weights, np.full(LAST_PARTICLES, 0.5))]
+    found = conditional(some, name, particles.family(some.graph, name, np.repeat(chosen, repeats)))
+    spread = lattice(LAST_PARTICLES * repeats * some.size).reshape(-1, some.size)
+    values = found.ppf(np.tile(spread, (len(chosen), 1))).reshape(len(chosen), -1)
+    return means, np.quantile(values, levels, 1, method="inverted_cdf")
 
 
 def _from_values(
-    mean: Parameters, variable: Continuous, levels: Array, rows: Particles, count: int
+    parameters: Parameters, variable: Continuous, levels: Array, branches: Branches
 ) -> tuple[Array, Array]:
-    """Simulate the node too, since observed cells depend on it."""
-    branches = Branches.of(mean, rows, mean.graph.rank, count, shared_levels(mean.graph, count))
-    values, weights = (
-        branches.by_row(branches.particles.columns[variable.name], 0),
-        branches.weights,
+    """The node is simulated too, since observed cells depend on it."""
+    values = branches.particles.columns[variable.name]
+    return variable.for_mean(values), quantiles(
+        branches.by_row(values, 0), branches.weights, levels
     )
-    results = [
-        (variable.for_mean(values) * weights).sum(axis=-1),
-        *quantiles(values, weights, levels),
-    ]
-    return np.where(weights.any(axis=-1), results, np.nan), branches.sizes(weights)
 
 
 def class_ends(

@@ -28,8 +28,6 @@ from pgmbayes.inference.planning.graph import Graph
 from pgmbayes.inference.summaries import kish_size, resampled
 from pgmbayes.logs import log, normalised
 
-Mask: TypeAlias = Array | bool
-"""A flag for each particle, or one for all of them."""
 Levels: TypeAlias = Callable[[Label, Any], Array]
 """Gives a node's uniform numbers at some particles, which a slice or positions select."""
 
@@ -106,8 +104,7 @@ class Cells:
 
     def exact(self, name: Label) -> Array:
         """Say which rows have a value for a node."""
-        column = self.columns[name]
-        return ~np.isnan(column) if column.dtype.kind == "f" else column != EMPTY
+        return is_known(self.columns[name])
 
     def known(self, name: Label) -> Array:
         """Say which rows have a value or a range for a node."""
@@ -278,12 +275,17 @@ class Particles:
         return lambda draws: self.log_probability(draws, names) - centre
 
 
+def is_known(column: Array) -> Array:
+    """Mark the cells that have a value."""
+    return ~np.isnan(column) if column.dtype.kind == "f" else column != EMPTY
+
+
 def _at(array: Any, which: Any) -> Any:
     """Return some entries of an array. Anything else holds for all entries."""
     return array[which] if isinstance(array, np.ndarray) else array
 
 
-def _marked(mask: Mask, count: int, step: int) -> Iterable[Any]:
+def _marked(mask: Array | bool, count: int, step: int) -> Iterable[Any]:
     """Return the particles that a mask marks, as slices or positions of at most ``step``."""
     if not isinstance(mask, np.ndarray):
         return [slice(start, start + step) for start in range(0, count, step)] if mask else ()

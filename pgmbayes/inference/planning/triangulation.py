@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from pgmbayes.budget import MAX_CELLS, require_room
@@ -78,32 +78,26 @@ class _Elimination:
     def size_of(self, variables: Iterable[int]) -> int:
         return math.prod(map(self.sizes.__getitem__, variables))
 
-    def fill(self, v: int) -> float:
-        """The edges that eliminating ``v`` would add, counted from both ends."""
-        if self.weights[v] > MAX_CELLS:
-            return math.inf
-        around = self.neighbours[v]
-        missing = map(around.difference, map(self.neighbours.__getitem__, around))
-        return sum(map(len, missing)) - len(around)
+    def fill(self, v: int, weighted: bool = False) -> float:
+        """The edges that eliminating ``v`` would add, counted from both ends.
 
-    def weighted_fill(self, v: int) -> float:
-        """The same, with each edge counted as the product of its ends' states."""
+        If ``weighted``, each counts as the product of its ends' states.
+        """
         if self.weights[v] > MAX_CELLS:
             return math.inf
         around, sizes = self.neighbours[v], self.sizes
-        if self.alike:
-            return sizes[v] ** 2 * self.fill(v)
-        return sum(
-            sizes[u] * (sum(map(sizes.__getitem__, around - self.neighbours[u])) - sizes[u])
-            for u in around
-        )
+        missing = map(around.difference, map(self.neighbours.__getitem__, around))
+        if self.alike or not weighted:
+            return sum(map(len, missing)) - len(around)
+        pairs = zip(map(sizes.__getitem__, around), missing, strict=True)
+        return sum(size * (sum(map(sizes.__getitem__, own)) - size) for size, own in pairs)
 
     def score(self, order: str | tuple[Label, ...], last: Collection[Label]) -> Callable:
         if isinstance(order, str):
             heuristics: dict[str, Callable] = {
                 "min-weight": self.weights.__getitem__,
                 "min-fill": self.fill,
-                "weighted-min-fill": self.weighted_fill,
+                "weighted-min-fill": partial(self.fill, weighted=True),
             }
             require_choice("order", order, heuristics)
             return heuristics[order]

@@ -57,14 +57,16 @@ class Answers:
         self.found[1:, 0, slices] = self.variable.decode(quantiles(values, weights, self.levels))
 
 
-def weights_of_draws(log_likelihood: Array) -> Array:
+def weights_of_draws(log_likelihood: Array, weighted: bool) -> Array:
     """Return each draw's weight in a sequence's predictive, from ``(sequences, draws)``.
 
     It is how well the draw explains the sequence, as in the unrolled posterior. A long sequence
-    can leave too few draws with any weight to stand for the posterior, and they then count equally.
+    can leave too few draws with any weight to stand for the posterior, and they then count
+    equally, as they do unless ``weighted``.
     """
     draws = log_likelihood.shape[-1]
-    weights = normalised(log_likelihood, -1)
+    logs = log_likelihood if weighted else np.where(log_likelihood > -np.inf, 0, log_likelihood)
+    weights = normalised(logs, -1)
     size = kish_size(weights)[:, None]
     weights = np.where(size < min(FEWEST_EFFECTIVE_DRAWS, draws / 20), 1 / draws, weights)
     return np.where(size > 0, weights, np.nan)

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pgmbayes.budget import runs
 from pgmbayes.compiling import compiled
 from pgmbayes.data.schema import EMPTY, Array, Label
 from pgmbayes.data.sequences import Slices
+from pgmbayes.inference.engines.simulation import is_known
 from pgmbayes.inference.factors.factor import Factor
 from pgmbayes.inference.sequences.answers import Answers, weights_of_draws
 from pgmbayes.inference.sequences.interface import Message, absorbed, aligned, message_of
-from pgmbayes.inference.sequences.steps import Cell, NotExact, Steps, is_known
+from pgmbayes.inference.sequences.steps import Cell, NotExact, Steps
 from pgmbayes.logs import LOWEST
 
 MOST_STATES = 1024
@@ -77,9 +77,8 @@ class Chain:
         old = new = np.zeros(math.prod(shape), np.intp)
         unused = np.ones(math.prod(shape), bool)
         for cell in (cell for cell in self._scope if cell.t != 0):
-            later = cell if cell.t is None else Cell(cell.name, cell.t + 1)
             size = self.sizes[cell.name]
-            old, new = old * size + codes[cell], new * size + codes[later]
+            old, new = old * size + codes[cell], new * size + codes[cell.moved(1)]
             unused &= (codes[cell] == 0) | (cell.t is None)
         start = (np.bincount(old, unused) > 0).astype(float)
         return old, new, codes.get(self.steps.cell(self.variable, 0), 0 * old), start
@@ -126,7 +125,7 @@ class Chain:
         """
         parameters, messages = self.steps.parameters, []
         for family in self.steps.families(t):
-            family = {n: c if c.t is None else Cell(c.name, c.t - t) for n, c in family.items()}
+            family = {member: cell.moved(-t) for member, cell in family.items()}
             node, cell = next(iter(family.items()))
             columns = {n: self.columns[c.name][places + c.place] for n, c in family.items()}
             values = {
@@ -151,19 +150,15 @@ class Chain:
             and own.factors[0].table.shape[-2] < len(places)
             and set(own.factors[0].scope) <= set(self._scope)
         ]
-        others = absorbed(
-            (m for m in messages if m not in fixed), self._scope.__contains__, self.sizes
-        )
+        varied = (own for own in messages if own not in fixed)
+        others = absorbed(varied, self._scope.__contains__, self.sizes)
         return [*(own.factors[0] for own in fixed), *others.factors]
 
     def run(self, answers: Answers, asked: Array, smooth: bool, weighted: bool) -> None:
         """Answer the slices that are ``asked``, from blocks of whole sequences."""
         old, _, _, start = self._maps
-        slices, draws, states = (
-            self.slices,
-            self.steps.parameters.size,
-            self.sizes.get(self.variable, 1),
-        )
+        slices, draws = self.slices, self.steps.parameters.size
+        states = self.sizes.get(self.variable, 1)
         first, width = np.append(slices.t == 0, True), draws if draws > 1 else None
         one, kinds = self._kinds(np.arange(len(asked)))
         shared = self._tables(one, kinds) if len(one) * len(old) * draws <= CELLS_AT_ONCE else None
@@ -189,20 +184,11 @@ class Chain:
                 which = np.flatnonzero(asked[part])
                 answers.states(part.start + which, found[:, which], weights[which])
 
-        def weights_of(totals: Array) -> Array:
-            return weights_of_draws(totals if weighted else np.where(totals > -np.inf, 0, totals))
-
         step, is_total = max(CELLS_AT_ONCE // cells, 1), not asked.any()
         edges = slices.starts[np.unique(slices.starts // step, return_index=True)[1]]
         for begin, end in zip(edges, [*edges[1:], len(asked)], strict=True):
-            parts = [
-                slice(begin + p.start, min(begin + p.stop, end)) for p in runs(end - begin, 1, step)
-            ]
-            alpha, beta, total = (
-                np.ones((len(start), draws)),
-                np.ones((len(start), draws)),
-                np.zeros(draws),
-            )
+            parts = [slice(at, min(at + step, end)) for at in range(begin, end, step)]
+            (alpha, beta), total = np.ones((2, len(start), draws)), np.zeros(draws)
             entries, finals = [], []
             for part in parts:
                 entries += [alpha.copy()] if smooth else []
@@ -210,11 +196,11 @@ class Chain:
                 if smooth:
                     finals.append(totals[first[part.start + 1 : part.stop + 1]])
                 elif asked[part].any():
-                    backward(part, tables, alphas, beta, weights_of(totals))
+                    backward(part, tables, alphas, beta, weights_of_draws(totals, weighted))
                 elif is_total:
                     last = np.flatnonzero(first[part.start + 1 : part.stop + 1])
                     answers.totals.append((part.start + last, totals[last]))
-            weights = weights_of(np.concatenate(finals)) if smooth else total
+            weights = weights_of_draws(np.concatenate(finals), weighted) if smooth else total
             for part in reversed(parts) if smooth else ():
                 if part != parts[-1]:
                     tables, alphas, _ = forward(part, entries[-1], total[:0])

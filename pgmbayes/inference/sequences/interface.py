@@ -18,13 +18,14 @@ from pgmbayes.budget import runs
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.families.distributions import LOG_2PI, Student
 from pgmbayes.inference.engines.elimination import summed_out
+from pgmbayes.inference.engines.simulation import is_known
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import Equation, Factor, equation_of, factor_of, integrate
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.pruning import Cluster
 from pgmbayes.inference.planning.triangulation import unbounded_order
 from pgmbayes.inference.sequences.answers import Answers, weights_of_draws
-from pgmbayes.inference.sequences.steps import Batch, Cell, Family, NotExact, is_known
+from pgmbayes.inference.sequences.steps import Batch, Cell, Family, NotExact
 from pgmbayes.logs import log_sum, normalised
 
 CELLS_AT_ONCE, MOST_CELLS = 2**21, 2**24
@@ -98,9 +99,8 @@ def absorbed(
     held = tuple(cell for cell in states if keeps(cell) or cell in scope)
     order = [cell for cell in states if cell not in held]
     if len(order) > 1:
-        order = [
-            c for c in unbounded_order([held, *(f.scope for f in factors)], states) if c in order
-        ]
+        scopes = [held, *(factor.scope for factor in factors)]
+        order = [cell for cell in unbounded_order(scopes, states) if cell in order]
     afford(_largest([own.scope for own in factors], order, states))
     return Message([summed_out(factors, order, held)], scope, equations)
 
@@ -149,14 +149,12 @@ class ExactPass:
         parameters = batch.steps.parameters
         graph = parameters.graph
         # Finding this out at the last slice would waste the work on all the others.
-        for family in (
-            (f for t in range(batch.length) for f in batch.families(t)) if graph.general else ()
-        ):
-            numbers = (cell for node, cell in family.items() if node not in graph.sizes)
-            if next(iter(family)) in graph.general and any(
-                np.isnan(batch.values(c)[0]) for c in numbers
-            ):
-                raise NotExact
+        for t in range(batch.length if graph.general else 0):
+            for family in (own for own in batch.families(t) if next(iter(own)) in graph.general):
+                if any(
+                    np.isnan(batch.values(c)[0]) for n, c in family.items() if n not in graph.sizes
+                ):
+                    raise NotExact
         if self.smooth and batch.length * parameters.size > KEPT_DRAWS:
             parameters = parameters.thinned(max(KEPT_DRAWS // batch.length, 1))
         try:
@@ -218,10 +216,7 @@ class ExactPass:
             parts = equation.constant / term, 1 / np.abs(term)
         shape = (*logs.shape[:-2], len(slices), draws)
         logs = np.broadcast_to(logs, shape).reshape(-1, *shape[-2:])
-        totals = log_sum(logs, 0)
-        weights = weights_of_draws(
-            totals if self.weighted else np.where(totals > -np.inf, 0, totals)
-        )
+        weights = weights_of_draws(log_sum(logs, 0), self.weighted)
         if not message.equations:
             self.answers.states(slices, normalised(logs, 0), weights)
             return

@@ -14,10 +14,10 @@ import numpy as np
 from pgmbayes.budget import runs
 from pgmbayes.data.schema import Array, Continuous
 from pgmbayes.inference.engines.row_intervals import sorted_ends
-from pgmbayes.inference.engines.simulation import Cells, Particles, conditional
+from pgmbayes.inference.engines.simulation import Cells, Particles, conditional, is_known
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.sequences.answers import Answers
-from pgmbayes.inference.sequences.steps import Batch, Cell, is_known
+from pgmbayes.inference.sequences.steps import Batch, Cell
 from pgmbayes.inference.summaries import kish_size, lattice, resampled
 from pgmbayes.logs import normalised
 
@@ -42,9 +42,8 @@ def simulate(batch: Batch, answers: Answers, smooth: bool, sequences: int, seed:
             if isinstance(answers.variable, Continuous):
                 answers.sample(slices, values[:, 0], weights[:, 0])
             else:
-                answers.found[0][:, slices] = _shares(values, weights, len(answers.variable))[
-                    ..., 0
-                ]
+                shares = _shares(values, weights, len(answers.variable))
+                answers.found[0][:, slices] = shares[..., 0]
     if not answers.credible or isinstance(answers.variable, Continuous):
         return
     few, each = parameters.thinned(DRAWS), int(np.clip(size // 16, 48, 256))

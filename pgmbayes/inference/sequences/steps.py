@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from pgmbayes.data.schema import EMPTY, Array, Label
+from pgmbayes.data.schema import Array, Label
 from pgmbayes.data.timeline import FIRST, Timeline
+from pgmbayes.inference.engines.simulation import is_known
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.unrolling import Unrolling
 
@@ -24,6 +25,9 @@ class Cell(NamedTuple):
     def place(self) -> int:
         """The slice that has the cell's value."""
         return self.t or 0
+
+    def moved(self, slices: int) -> "Cell":
+        return self if self.t is None else Cell(self.name, self.t + slices)
 
 
 Family: TypeAlias = dict[Label, Cell]
@@ -77,13 +81,7 @@ class Steps:
         """Return the CPDs of a slice, parents first. The constants come with the first slice."""
         if (shift := t - self.steady) <= 0:
             return self._phases[t]
-        return [
-            {
-                node: own if own.t is None else Cell(own.name, own.t + shift)
-                for node, own in f.items()
-            }
-            for f in self._phases[-1]
-        ]
+        return [{node: cell.moved(shift) for node, cell in own.items()} for own in self._phases[-1]]
 
     @cached_property
     def reach(self) -> Mapping[Label, int]:
@@ -97,11 +95,6 @@ class Steps:
     def outlasts(self, cell: Cell, t: int) -> bool:
         """Say whether a slice after ``t`` may depend on a cell."""
         return cell.t is None or cell.t + self.reach[cell.name] > t
-
-
-def is_known(column: Array) -> Array:
-    """Mark the cells that have a value."""
-    return ~np.isnan(column) if column.dtype.kind == "f" else column != EMPTY
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,12 +151,9 @@ class Batch:
 
     def take(self, which: Array | slice) -> "Batch":
         """Return some of the sequences."""
-        columns, active = (
-            {n: a[which] for n, a in own.items()} for own in (self.columns, self.active)
-        )
-        return replace(
-            self, slices=self.slices[which], asked=self.asked[which], columns=columns, active=active
-        )
+        columns, active = ({n: a[which] for n, a in d.items()} for d in (self.columns, self.active))
+        slices, asked = self.slices[which], self.asked[which]
+        return Batch(self.steps, self.variable, slices, asked, columns, active)
 
     def values(self, cell: Cell) -> Array:
         return self.columns[cell.name][:, cell.place]

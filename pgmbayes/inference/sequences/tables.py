@@ -36,6 +36,7 @@ from pgmbayes.errors import (
     require_whole,
 )
 from pgmbayes.families.cpd import state_index
+from pgmbayes.inference.engines.simulation import is_known
 from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.events import GroupMixture
 from pgmbayes.inference.factors.parameters import Parameters
@@ -44,7 +45,7 @@ from pgmbayes.inference.misfit import SHARE, reach, widened_shares
 from pgmbayes.inference.sequences.answers import Answers
 from pgmbayes.inference.sequences.interface import ExactPass
 from pgmbayes.inference.sequences.particles import simulate
-from pgmbayes.inference.sequences.steps import Batch, NotExact, Steps, is_known
+from pgmbayes.inference.sequences.steps import Batch, NotExact, Steps
 from pgmbayes.inference.unrolling import timeline_of, window_of
 
 FEW_SLICES = 200
@@ -82,9 +83,8 @@ class Prediction:
                 f"Variable {self.variable.name!r} is a number, and has no states. predict and "
                 "forecast give its mean and its interval."
             )
-        return pd.DataFrame(
-            self.found[which].T, self.index, state_index(self.variable).rename(None)
-        )
+        states = state_index(self.variable).rename(None)
+        return pd.DataFrame(self.found[which].T, self.index, states)
 
     def summary(self) -> pd.DataFrame:
         """Return a number's mean and predictive interval, or the likeliest state."""
@@ -263,14 +263,10 @@ def _columns(schema: Schema, slices: Slices, rows: Rows) -> dict[Label, Array]:
     """Add the summaries of the past, each of which is empty after a cell that is."""
     columns = dict(rows.columns)
     for label, summary in timeline_of(schema, "This").summaries.items():
-        empty, column = (
-            ~rows.observed(summary.name),
-            summary_column(rows, slices, summary, schema[label]),
-        )
-        gaps = np.cumsum(empty) - empty
-        column[gaps > gaps[slices.starts[slices.sequence]]] = (
-            np.nan if column.dtype.kind == "f" else EMPTY
-        )
+        column = summary_column(rows, slices, summary, schema[label])
+        gaps = np.cumsum(empty := ~rows.observed(summary.name)) - empty
+        blank = np.nan if column.dtype.kind == "f" else EMPTY
+        column[gaps > gaps[slices.starts[slices.sequence]]] = blank
         columns[label] = column
     if FIRST in schema:
         columns[FIRST] = np.ones(len(rows), np.int8)
@@ -296,11 +292,8 @@ def _run(
     short, count = slices.lengths.max() <= LONGEST_WEIGHED, len(slices.lengths)
     learned = 0 < steps.timeline.learned * LARGEST_WEIGHED < slices.lengths.max()
     weighted = is_total or ((short or not window.graph.general) and not learned)
-    if (
-        len(asked) > FEW_SLICES
-        and (is_total or name in sizes)
-        and (asked.mean() > 0.5 or not short)
-    ):
+    is_long = len(asked) > FEW_SLICES and (asked.mean() > 0.5 or not short)
+    if is_long and (is_total or name in sizes):
         from pgmbayes.inference.sequences.chain import Chain
 
         with suppress(NotExact):
