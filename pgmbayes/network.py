@@ -118,7 +118,7 @@ class Network(Questions, Displayed):
         >>> round(pb.Network.from_tables(states, {"wet": ["rain"]}, tables).query("wet")["yes"], 2)
         0.26
         """
-        from pgmbayes.inference.tables import checked_diagram
+        from pgmbayes.inference.diagram import checked_diagram
 
         return Network(*checked_diagram(states, parents, tables, decisions, utilities, constant))
 

@@ -18,13 +18,12 @@ from pgmbayes.inference.diagram import Diagram
 from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.evidence import Evidence, code_evidence
-from pgmbayes.inference.follow_up import duration_in
 from pgmbayes.inference.planning.plan import Engine
 from pgmbayes.inference.population import Population, Tabulation
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.question import sentence
 from pgmbayes.inference.sequences import tables as sequences
-from pgmbayes.inference.survival import Survival
+from pgmbayes.inference.survival import Survival, duration_in
 
 if TYPE_CHECKING:
     from pgmbayes.decisions.strategy import Strategy

@@ -14,7 +14,7 @@ from pgmbayes.data.coding import near_columns
 from pgmbayes.data.reading.files import read_whole, stream
 from pgmbayes.data.schema import Discrete, Label, Schema, Variable, is_number
 from pgmbayes.errors import DataError, PgmBayesError, listing, warn
-from pgmbayes.inference.follow_up import duration_in
+from pgmbayes.inference.survival import duration_in
 
 COUNTER = "imputation"
 

@@ -22,10 +22,10 @@ from pgmbayes.display import Displayed
 from pgmbayes.errors import Advice, DataError, PgmBayesError, listing, plain
 from pgmbayes.families.cpd import state_index
 from pgmbayes.inference.answer import Answer
+from pgmbayes.inference.diagram import utility_table
 from pgmbayes.inference.evidence import code_evidence
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.summaries import equal_tailed, figure
-from pgmbayes.inference.tables import utility_table
 
 
 def choose(

@@ -13,9 +13,9 @@ from pgmbayes.inference import routes
 from pgmbayes.inference.answer import Answer
 from pgmbayes.inference.diagram import Utility
 from pgmbayes.inference.evidence import Evidence, is_name
-from pgmbayes.inference.follow_up import end_of
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.source import Ask, Source
+from pgmbayes.inference.survival import end_of
 
 ROUNDING = 1e-12
 """Expected utilities that differ by less than this share of their size count as equal."""

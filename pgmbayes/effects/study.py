@@ -18,9 +18,9 @@ from pgmbayes.data.typing.options import names_in
 from pgmbayes.data.weights import to_effective_size
 from pgmbayes.errors import Advice, DataError, listing, plain
 from pgmbayes.inference import population
+from pgmbayes.inference.cautions import matching
 from pgmbayes.inference.events import Range, state_values
 from pgmbayes.inference.evidence import code_event
-from pgmbayes.inference.observed import matching
 
 MOST_VALUES, MOST_SUBGROUPS = 200, 60
 FEWEST_CHANGING = 3

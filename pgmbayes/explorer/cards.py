@@ -21,7 +21,7 @@ from pgmbayes.explorer.forms import Json, finite
 from pgmbayes.explorer.formulas import recorded
 from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import Evidence
-from pgmbayes.inference.follow_up import end_of
+from pgmbayes.inference.survival import end_of
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.findings import findings, group_name, subject

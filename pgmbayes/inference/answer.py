@@ -16,9 +16,9 @@ from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.display import Displayed
 from pgmbayes.errors import DataError, PgmBayesError, listing, require_share, worded
 from pgmbayes.families.cpd import state_index
+from pgmbayes.inference.cautions import Average, Observed, Proportions
 from pgmbayes.inference.density import Density
 from pgmbayes.inference.events import GroupMixture
-from pgmbayes.inference.follow_up import beyond, end_of, no_mean
 from pgmbayes.inference.misfit import (
     Discrepancy,
     misfit_notes,
@@ -27,9 +27,9 @@ from pgmbayes.inference.misfit import (
     spread_of,
     widening_of,
 )
-from pgmbayes.inference.observed import Average, Observed, Proportions
 from pgmbayes.inference.source import EXACT, Accuracy, Computed
 from pgmbayes.inference.summaries import BY_DELTA, equal_tailed, figure, figures
+from pgmbayes.inference.survival import beyond, end_of, no_mean
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,8 @@ from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of
+from pgmbayes.inference.planning.graph import clusters_for, cutset_for, general_cells
 from pgmbayes.inference.planning.plan import ELIMINATION, working_cells
-from pgmbayes.inference.planning.pruning import clusters_for, cutset_for, general_cells
 from pgmbayes.inference.planning.triangulation import triangulate
 from pgmbayes.inference.queries import names_in
 from pgmbayes.inference.source import EXACT, Accuracy, Ask, Source

@@ -24,9 +24,8 @@ from pgmbayes.families.normal_inverse_gamma import NormalInverseGamma
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import block_of, equation_of
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.planning.graph import Graph
+from pgmbayes.inference.planning.graph import Cluster, Graph, needed_nodes
 from pgmbayes.inference.planning.plan import Plan, plan_for
-from pgmbayes.inference.planning.pruning import Cluster, needed_nodes
 from pgmbayes.inference.question import Question
 from pgmbayes.inference.source import Source
 

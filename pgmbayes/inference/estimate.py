@@ -11,8 +11,8 @@ import numpy as np
 
 from pgmbayes.data.schema import Array
 from pgmbayes.errors import PgmBayesError
+from pgmbayes.inference.cautions import Observed
 from pgmbayes.inference.misfit import Discrepancy, misfit_notes, widening_of
-from pgmbayes.inference.observed import Observed
 from pgmbayes.inference.source import EXACT, METHODS, Accuracy, Computed
 from pgmbayes.inference.summaries import BY_DELTA, equal_tailed, figures
 

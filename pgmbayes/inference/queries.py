@@ -20,9 +20,9 @@ from pgmbayes.errors import (
 )
 from pgmbayes.inference import cautions, routes
 from pgmbayes.inference.answer import Answer, Context
+from pgmbayes.inference.cautions import Observed, subgroup_curve, subgroup_figure
 from pgmbayes.inference.delta import DeltaIntervals, obstacle
 from pgmbayes.inference.density import Density
-from pgmbayes.inference.engines.population import standardised
 from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.events import GroupMixture, groups_of, state_values
@@ -34,21 +34,21 @@ from pgmbayes.inference.evidence import (
     is_name,
     where_asked,
 )
-from pgmbayes.inference.follow_up import (
+from pgmbayes.inference.misfit import Discrepancy, discrepancy_of, outcome_of, spread_of
+from pgmbayes.inference.planning.plan import TREE, Engine
+from pgmbayes.inference.population import Population, standardised
+from pgmbayes.inference.question import impossible, sentence
+from pgmbayes.inference.source import Ask, Found, Source
+from pgmbayes.inference.summaries import equal_tailed
+from pgmbayes.inference.survival import (
+    Knots,
+    Survival,
     duration_in,
     end_of,
     no_mean,
     require_followed,
     require_time,
 )
-from pgmbayes.inference.misfit import Discrepancy, discrepancy_of, outcome_of, spread_of
-from pgmbayes.inference.observed import Observed, subgroup_curve, subgroup_figure
-from pgmbayes.inference.planning.plan import TREE, Engine
-from pgmbayes.inference.population import Population
-from pgmbayes.inference.question import impossible, sentence
-from pgmbayes.inference.source import Ask, Found, Source
-from pgmbayes.inference.summaries import equal_tailed
-from pgmbayes.inference.survival import Knots, Survival
 
 
 def query(
@@ -267,9 +267,7 @@ class _Request:
         require_share("prob", self.prob)
         require_choice("interval", self.interval, ("draws", "delta"))
         if self.interval == "delta" and self.engine.simulates:
-            cause = (
-                "{interval} needs a junction tree, and {engine} makes none. Leave out one of them."
-            )
+            cause = "{interval} needs a junction tree, and {engine} makes none. Leave one out."
             raise PgmBayesError(Advice(cause, interval="delta", engine="simulation"))
         require_followed(ensemble.schema, (), evidence)
         cautions.warn_if_far(ensemble.schema, evidence)

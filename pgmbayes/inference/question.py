@@ -21,9 +21,8 @@ from pgmbayes.inference.density import Blend, Mixture, Shape, mean_of
 from pgmbayes.inference.engines.pairwise import Pairing
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import Block, block_of, factor_of, spread, student_of
-from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.factors.predictive import Predictive
-from pgmbayes.inference.planning.graph import Graph
+from pgmbayes.inference.factors.parameters import Parameters, Predictive
+from pgmbayes.inference.planning.graph import Cluster, Graph, block_around
 from pgmbayes.inference.planning.plan import (
     TREE,
     Engine,
@@ -33,7 +32,6 @@ from pgmbayes.inference.planning.plan import (
     plan_for,
     working_cells,
 )
-from pgmbayes.inference.planning.pruning import Cluster, block_around
 from pgmbayes.logs import normalised
 from pgmbayes.progress import progress
 

@@ -19,8 +19,7 @@ from pgmbayes.families.cpd import Cpd
 from pgmbayes.inference.density import Density
 from pgmbayes.inference.engines.sparse_tree import KeptTree
 from pgmbayes.inference.evidence import Evidence
-from pgmbayes.inference.factors.parameters import Parameters, indexed
-from pgmbayes.inference.factors.predictive import Predictive
+from pgmbayes.inference.factors.parameters import Parameters, Predictive, indexed
 from pgmbayes.inference.planning.graph import Graph
 from pgmbayes.inference.summaries import batch_errors, even_batches, weighted_residuals
 from pgmbayes.logs import normalised

@@ -15,7 +15,7 @@ from pgmbayes.errors import Advice, warn
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.hazards import Hazards
 from pgmbayes.families.prior import Prior, stated
-from pgmbayes.inference.follow_up import followed_to
+from pgmbayes.inference.survival import followed_to
 from pgmbayes.posterior.record import Record
 from pgmbayes.structure.durations import Durations, in_memory
 from pgmbayes.structure.search import Parents

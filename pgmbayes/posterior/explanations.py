@@ -27,9 +27,8 @@ from pgmbayes.inference.ensemble import Ensemble
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.parameters import Cpd, Parameters, indexed
 from pgmbayes.inference.likelihood import log_joint
-from pgmbayes.inference.planning.graph import Graph
+from pgmbayes.inference.planning.graph import Graph, focused, needed_nodes
 from pgmbayes.inference.planning.plan import plan_for
-from pgmbayes.inference.planning.pruning import focused, needed_nodes
 from pgmbayes.inference.question import Question
 from pgmbayes.inference.source import Source
 from pgmbayes.posterior import predictions
@@ -54,7 +53,9 @@ def variance_by_cpd(
     evidence.require_open(node.name)
 
     def drawn(source: Source) -> Array:
-        return np.asarray(queries.query(Ensemble([(source, 0.0)]), node.name, evidence).draws.to_numpy()[:, row])
+        return np.asarray(
+            queries.query(Ensemble([(source, 0.0)]), node.name, evidence).draws.to_numpy()[:, row]
+        )
 
     variances, members = defaultdict[Label, float](float), [own for own, _ in posterior._members]
     for member in members:

@@ -35,14 +35,12 @@ from pgmbayes.inference.engines import row_intervals
 from pgmbayes.inference.engines.row_intervals import class_ends, sorted_ends
 from pgmbayes.inference.events import GroupMixture
 from pgmbayes.inference.evidence import Evidence
-from pgmbayes.inference.factors.parameters import SMALLEST_DRAW
-from pgmbayes.inference.factors.predictive import Predictive
-from pgmbayes.inference.follow_up import duration_in, end_of, require_time
+from pgmbayes.inference.factors.parameters import SMALLEST_DRAW, Predictive
 from pgmbayes.inference.misfit import reach, row_variances, widened_shares
 from pgmbayes.inference.planning.plan import ELIMINATION, TREE, joined, plan_for
 from pgmbayes.inference.source import Source
 from pgmbayes.inference.summaries import kish_size, resampled, warn_if_few
-from pgmbayes.inference.survival import Knots
+from pgmbayes.inference.survival import Knots, duration_in, end_of, require_time
 from pgmbayes.logs import log, log_sum, normalised
 from pgmbayes.posterior.base import BasePosterior
 

@@ -20,9 +20,8 @@ from pgmbayes.inference import queries
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import code_evidence
-from pgmbayes.inference.follow_up import followed_to
 from pgmbayes.inference.summaries import equal_tailed
-from pgmbayes.inference.survival import round_times
+from pgmbayes.inference.survival import followed_to, round_times
 from pgmbayes.report.words import apart, interval, number, percent, percentage, plain_name
 
 MOST_FINDINGS, MOST_STATES = 6, 10

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.inference.engines import deviations, importance, sampler
+from pgmbayes.inference.engines import importance, sampler
+from pgmbayes.inference.engines import importance as deviations
 from pgmbayes.inference.factors import parameters
 from tests.inference.oracle import burglary, chance, random_network
 from tests.inference.regressions import fitted

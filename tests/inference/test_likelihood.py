@@ -6,9 +6,10 @@ import pgmbayes as pb
 from pgmbayes import budget
 from pgmbayes.data.coding import code_table
 from pgmbayes.inference import likelihood
-from pgmbayes.inference.engines import forest, forest_tables
+from pgmbayes.inference.engines import forest
 from pgmbayes.inference.engines import forest as forest_blocks
-from pgmbayes.inference.engines import forest_tables as forest_lone
+from pgmbayes.inference.engines import forest as forest_lone
+from pgmbayes.inference.engines import forest as forest_tables
 from tests.inference.drawn import DrawsOnly, network_of
 from tests.inference.oracle import YES_NO, burglary, chance, random_network
 

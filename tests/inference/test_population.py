@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.inference.engines import population
+from pgmbayes.inference import population
 
 DAG = {"region": ["age"], "income": ["age", "region"], "vote": ["region", "age"], "age": []}
 

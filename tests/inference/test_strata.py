@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from pgmbayes.inference.factors.predictive import normal_scores
+from pgmbayes.inference.factors.parameters import normal_scores
 
 
 def test_scores_have_a_normals_moments_and_neighbours_are_uncorrelated():

@@ -14,7 +14,7 @@ from pgmbayes.data.schema import Array
 from pgmbayes.data.timeline import Timeline
 from pgmbayes.errors import Advice, DataError, StructureError, TooLarge, listing, suggestion, warn
 from pgmbayes.formats.interchange.node import Look, Node, at
-from pgmbayes.inference.tables import ROUNDING
+from pgmbayes.inference.diagram import ROUNDING
 
 MAX_PARENTS = 50
 """NumPy allows 64 axes, and inference adds some of its own."""

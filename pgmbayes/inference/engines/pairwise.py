@@ -21,7 +21,7 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of, restricted
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.planning.pruning import Cluster
+from pgmbayes.inference.planning.graph import Cluster
 
 PER_CELL, PER_PRODUCT, PER_MATRIX = 1.5, 0.1, 40.0
 """Roughly the nanoseconds to move a cell, to multiply and add, and to start on a matrix."""

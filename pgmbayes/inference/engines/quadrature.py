@@ -22,8 +22,8 @@ from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.engines.simulation import Particles, conditional
 from pgmbayes.inference.evidence import BESIDE, Evidence
 from pgmbayes.inference.factors.parameters import Parameters
+from pgmbayes.inference.planning.graph import cutset_for, general_cells, needed_nodes
 from pgmbayes.inference.planning.plan import Engine
-from pgmbayes.inference.planning.pruning import cutset_for, general_cells, needed_nodes
 from pgmbayes.inference.question import Number, Question
 from pgmbayes.inference.source import Accuracy, Found, Source, with_fixed
 from pgmbayes.inference.summaries import draw_weights, kish_size, quantiles

@@ -26,8 +26,7 @@ from pgmbayes.inference.engines.sobol import uniform_batches
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.planning.graph import Graph
-from pgmbayes.inference.planning.pruning import Cluster
+from pgmbayes.inference.planning.graph import Cluster, Graph
 from pgmbayes.inference.summaries import GOLDEN, kish_size
 from pgmbayes.logs import log, log_sum, normalised
 

@@ -24,7 +24,7 @@ from pgmbayes.inference.engines.sobol import uniform_batches
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import factor_of, mass_between
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.planning.pruning import clusters_for, needed_nodes
+from pgmbayes.inference.planning.graph import clusters_for, needed_nodes
 from pgmbayes.inference.planning.triangulation import unbounded_order
 from pgmbayes.inference.source import Ask
 from pgmbayes.logs import log, log_sum

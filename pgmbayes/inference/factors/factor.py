@@ -19,9 +19,8 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.families.distributions import LOG_2PI, Student
 from pgmbayes.families.protocol import Distribution
 from pgmbayes.inference.evidence import Evidence
-from pgmbayes.inference.factors.parameters import Parameters, Pick
-from pgmbayes.inference.factors.predictive import student
-from pgmbayes.inference.planning.pruning import Cluster
+from pgmbayes.inference.factors.parameters import Parameters, Pick, student
+from pgmbayes.inference.planning.graph import Cluster
 from pgmbayes.logs import log
 
 

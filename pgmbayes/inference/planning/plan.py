@@ -18,8 +18,7 @@ from pgmbayes.inference.engines.pairwise import Pairing, pairing_for
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import Factor, factor_of
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.planning.graph import Graph
-from pgmbayes.inference.planning.pruning import Cluster, clusters_for, split_separated
+from pgmbayes.inference.planning.graph import Cluster, Graph, clusters_for, split_separated
 from pgmbayes.inference.planning.triangulation import (
     Order,
     Tree,

@@ -19,9 +19,8 @@ from pgmbayes.data.schema import EMPTY, Array, Label
 from pgmbayes.data.sequences import Slices
 from pgmbayes.inference.engines.simulation import is_known
 from pgmbayes.inference.factors.factor import Factor
-from pgmbayes.inference.sequences.answers import Answers, weights_of_draws
 from pgmbayes.inference.sequences.interface import Message, absorbed, aligned, message_of
-from pgmbayes.inference.sequences.steps import Cell, NotExact, Steps
+from pgmbayes.inference.sequences.steps import Answers, Cell, NotExact, Steps, weights_of_draws
 from pgmbayes.logs import LOWEST
 
 MOST_STATES = 1024

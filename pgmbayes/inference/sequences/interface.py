@@ -22,10 +22,16 @@ from pgmbayes.inference.engines.simulation import is_known
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.factor import Equation, Factor, equation_of, factor_of, integrate
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.planning.pruning import Cluster
+from pgmbayes.inference.planning.graph import Cluster
 from pgmbayes.inference.planning.triangulation import unbounded_order
-from pgmbayes.inference.sequences.answers import Answers, weights_of_draws
-from pgmbayes.inference.sequences.steps import Batch, Cell, Family, NotExact
+from pgmbayes.inference.sequences.steps import (
+    Answers,
+    Batch,
+    Cell,
+    Family,
+    NotExact,
+    weights_of_draws,
+)
 from pgmbayes.logs import log_sum, normalised
 
 CELLS_AT_ONCE, MOST_CELLS = 2**21, 2**24

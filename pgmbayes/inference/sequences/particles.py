@@ -16,8 +16,7 @@ from pgmbayes.data.schema import Array, Continuous
 from pgmbayes.inference.engines.row_intervals import sorted_ends
 from pgmbayes.inference.engines.simulation import Cells, Particles, conditional, is_known
 from pgmbayes.inference.factors.parameters import Parameters
-from pgmbayes.inference.sequences.answers import Answers
-from pgmbayes.inference.sequences.steps import Batch, Cell
+from pgmbayes.inference.sequences.steps import Answers, Batch, Cell
 from pgmbayes.inference.summaries import kish_size, lattice, resampled
 from pgmbayes.logs import normalised
 

@@ -42,10 +42,9 @@ from pgmbayes.inference.events import GroupMixture
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.likelihood import alike
 from pgmbayes.inference.misfit import SHARE, reach, widened_shares
-from pgmbayes.inference.sequences.answers import Answers
 from pgmbayes.inference.sequences.interface import ExactPass
 from pgmbayes.inference.sequences.particles import simulate
-from pgmbayes.inference.sequences.steps import Batch, NotExact, Steps
+from pgmbayes.inference.sequences.steps import Answers, Batch, NotExact, Steps
 from pgmbayes.inference.unrolling import timeline_of, window_of
 
 FEW_SLICES = 200

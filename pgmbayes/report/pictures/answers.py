@@ -14,9 +14,8 @@ from pgmbayes.decisions.sensitivity import Tornado
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.families.cpd import CPD
 from pgmbayes.inference.answer import Answer
-from pgmbayes.inference.follow_up import end_of
 from pgmbayes.inference.summaries import equal_tailed
-from pgmbayes.inference.survival import Survival, round_times
+from pgmbayes.inference.survival import Survival, end_of, round_times
 from pgmbayes.report import words
 from pgmbayes.report.findings import findings, subject
 from pgmbayes.report.pictures import chart

@@ -105,7 +105,7 @@ function exponentiated(factor, n) {
   };
 }
 
-/** Return a cluster's factor averaged over its parameters, as in inference/factors/predictive.py. */
+/** Return a cluster's factor averaged over its parameters, as in inference/factors/parameters.py. */
 export function predictiveFactor(cluster, evidence, draws) {
   const { members, hidden, scope, cells } = cluster;
   const [first] = members;
