@@ -187,7 +187,7 @@ def _method(source: Any, options: dict[str, Any]) -> Callable[..., Posterior]:
 def _named_as(truth: Posterior, fitted: Posterior) -> Posterior:
     """Give a truth's hidden states the names that the same classes have in a fit."""
     from pgmbayes.fitting.gaps import Observed
-    from pgmbayes.fitting.labels import relabelled
+    from pgmbayes.fitting.modes import relabelled
 
     both = {
         name: {key: np.vstack([a, truth._draws_of(name)[key]])[None] for key, a in own.items()}

@@ -196,7 +196,7 @@ def _compare_incomplete_rows(record: Record, rows: Rows) -> list[pd.DataFrame]:
     if record.general:
         return []
     from pgmbayes.fitting.gaps import observed_data
-    from pgmbayes.fitting.packed.completing import Completer
+    from pgmbayes.fitting.packed.circuit import Completer
 
     complete = rows.complete(record.schema)
     places = np.flatnonzero(~complete & (rows.frequencies > 0))

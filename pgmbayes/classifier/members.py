@@ -32,10 +32,10 @@ from pgmbayes.structure.forests import (
     NO_PARENT,
     augmented,
     best_arborescence,
+    pair_gains,
     rooted,
     without_noise,
 )
-from pgmbayes.structure.pair_scores import pair_gains
 from pgmbayes.structure.scores import likelihood_gain
 from pgmbayes.structure.search import Parents
 

@@ -20,8 +20,9 @@ from pgmbayes.effects.study import Derived, Study
 from pgmbayes.errors import Advice, TooLarge
 from pgmbayes.families.regression.choice import with_chosen_terms
 from pgmbayes.families.regression.count import LogLinear
-from pgmbayes.families.regression.family import Regression, Sample
+from pgmbayes.families.regression.family import Regression
 from pgmbayes.families.regression.laplace import Laplace, laplace
+from pgmbayes.families.regression.likelihood import Sample
 from pgmbayes.families.regression.linear import Linear
 from pgmbayes.families.regression.logistic import Logistic
 from pgmbayes.families.terms import Contrasts, Curve, mean_and_sd

@@ -224,10 +224,7 @@ class Stepwise(Protocol, metaclass=_Remembering):
     """A search can move it from one set of parents to the next, as it can any `Regression`."""
 
     def mode(self, parent_set: ParentSet, rows: Rows, near: Any = None) -> Any:
-        """Return the fit with its scores. It starts ``near`` one under other parents."""
-
-    def parent_tests(self, mode: Any, rows: Rows, others: Any) -> Mapping[Any, Array]:
-        """Forecast what each parent and each of some ``others`` gains, without a new fit."""
+        """Return the fit with its scores and ``tests``, from ``near`` one under other parents."""
 
 
 @runtime_checkable

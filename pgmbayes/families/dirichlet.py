@@ -124,8 +124,36 @@ def require_few_cells(parent_set: ParentSet) -> None:
         )
 
 
+class DirichletRows:
+    """The prior of a parameter ``p`` whose rows, along the last axis, are ``Dirichlet(alpha)``."""
+
+    alpha: Array
+
+    def mean_values(self) -> Values:
+        return {"log_p": log(self.alpha / self.alpha.sum(axis=-1, keepdims=True))[None]}
+
+    def draw_prior(self, parent_set: ParentSet, draws: int, rng: np.random.Generator) -> Values:
+        return {"log_p": self._log_draws(draws, rng)}
+
+    def marginals(self, parent_set: ParentSet) -> list[Any]:
+        """Each cell is Beta, except for one that is fixed at 0 or 1."""
+        a = self.alpha
+        return [_Betas(a.ravel(), (a.sum(axis=-1, keepdims=True) - a).ravel())]
+
+    def pymc_prior(self, parent_set: ParentSet, node: PyMCNode) -> Mapping[str, Any]:
+        from pgmbayes.families.pymc_distributions import add_dirichlet
+
+        return {"p": add_dirichlet(node, "p", self.alpha)}
+
+    def ranks(self, values: Values) -> list[Array]:
+        return [table_ranks(values["log_p"], self.alpha)]
+
+    def _log_draws(self, draws: int, rng: np.random.Generator) -> Array:
+        return log_dirichlet(np.broadcast_to(self.alpha, (draws, *self.alpha.shape)), rng)
+
+
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Dirichlet(TableFamily, kind="dirichlet"):
+class Dirichlet(DirichletRows, TableFamily, kind="dirichlet"):
     """A table with an independent Dirichlet prior on each of its rows.
 
     Parameters
@@ -185,34 +213,15 @@ class Dirichlet(TableFamily, kind="dirichlet"):
         """Return the mean, which is also the predictive distribution."""
         return Categorical(self.alpha / self.alpha.sum(axis=-1, keepdims=True))
 
-    def mean_values(self) -> Values:
-        return {"log_p": log(self.expected().probabilities[None])}
-
     def draw(self, draws: int, rng: np.random.Generator) -> Categorical:
         """Return tables with a leading axis of length ``draws``, made with ``rng``."""
         return Categorical(np.exp(self._log_draws(draws, rng)))
-
-    def draw_prior(self, parent_set: ParentSet, draws: int, rng: np.random.Generator) -> Values:
-        return {"log_p": self._log_draws(draws, rng)}
-
-    def marginals(self, parent_set: ParentSet) -> list[Any]:
-        """Each cell is Beta, except for one that is fixed at 0 or 1."""
-        a = self.alpha
-        return [_Betas(a.ravel(), (a.sum(axis=-1, keepdims=True) - a).ravel())]
-
-    def pymc_prior(self, parent_set: ParentSet, node: PyMCNode) -> Mapping[str, Any]:
-        from pgmbayes.families.pymc_distributions import add_dirichlet
-
-        return {"p": add_dirichlet(node, "p", self.alpha)}
 
     def log_prior(self, values: Values) -> Array:
         """Return each cell's term ``(alpha - 1) ln p`` of the prior's log density."""
         possible, log_p = self.alpha > 0, values["log_p"]
         terms = (self.alpha - 1) * np.where(np.isinf(log_p), 0, log_p)
         return np.where(possible == np.isinf(log_p), -np.inf, terms)
-
-    def ranks(self, values: Values) -> list[Array]:
-        return [table_ranks(values["log_p"], self.alpha)]
 
     def reordered(self, old: ParentSet, new: ParentSet) -> "Dirichlet":
         """Return the same distribution for another order of the parents."""
@@ -240,9 +249,6 @@ class Dirichlet(TableFamily, kind="dirichlet"):
         return np.asarray(
             cells + scipy.special.gammaln(total) - scipy.special.gammaln(total + counts.count)
         )
-
-    def _log_draws(self, draws: int, rng: np.random.Generator) -> Array:
-        return log_dirichlet(np.broadcast_to(self.alpha, (draws, *self.alpha.shape)), rng)
 
     def _require_possible(self, counts: Counts) -> None:
         if not self.alpha.all() and (counts.table * (self.alpha == 0)).any():

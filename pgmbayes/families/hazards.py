@@ -24,13 +24,12 @@ from pgmbayes.families.adaptive.form import Form
 from pgmbayes.families.adaptive.periods import cut_duration
 from pgmbayes.families.adaptive.tree import Tree, grown
 from pgmbayes.families.counting import RowCount, complete_rows
-from pgmbayes.families.dirichlet import Dirichlet, most_likely_categorical
+from pgmbayes.families.dirichlet import Dirichlet, DirichletRows, most_likely_categorical
 from pgmbayes.families.protocol import (
     Axis,
     Columns,
     Family,
     Parameter,
-    PyMCNode,
     Values,
     conditions,
 )
@@ -47,7 +46,7 @@ LEAST_COUNTS = 0.02, 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hazards(Family, kind="hazards"):
+class Hazards(DirichletRows, Family, kind="hazards"):
     """The CPD of a censored duration that has a closed form: a life table for each group.
 
     The follow-up is cut into periods. In each group of the parents, the chance of ending in each
@@ -250,41 +249,22 @@ class Hazards(Family, kind="hazards"):
         total += (rows.frequencies * ~censored) @ cells.logpdf(x, np.ones(2))
         return self.most_likely(statistics), float(total), float(np.count_nonzero(counts.count))
 
-    @property
-    def _beta(self) -> Dirichlet:
-        return Dirichlet(self.alpha)
-
     def updated(self, statistics: LifeTable) -> Self:
         return replace(self, alpha=self.alpha + statistics.counts.table)
 
-    def mean_values(self) -> Values:
-        return self._beta.mean_values()
-
     def log_marginal_likelihood(self, statistics: LifeTable) -> Array:
         """Return the rows' log density in each group. An event is spread over its period."""
-        periods = self._beta.log_marginal_likelihood(statistics.counts).sum(axis=-1)
+        periods = Dirichlet(self.alpha).log_marginal_likelihood(statistics.counts).sum(axis=-1)
         return periods - statistics.counts.table[..., 0] @ np.log(self.periods.widths[:-1])
-
-    def marginals(self, parent_set: ParentSet) -> list[Any]:
-        return self._beta.marginals(parent_set)
-
-    def ranks(self, values: Values) -> list[Array]:
-        return self._beta.ranks(values)
 
     def stronger(self, factor: float) -> Self:
         return replace(self, alpha=self.alpha * factor)
 
-    def draw_prior(self, parent_set: ParentSet, draws: int, rng: np.random.Generator) -> Values:
-        return self._beta.draw_prior(parent_set, draws, rng)
-
     def packed(self, kernels: Kernels, statistics: LifeTable) -> Any:
-        return self._beta.packed(kernels, statistics.counts)
+        return kernels.table(self, statistics.counts)
 
     def unpacked(self, statistics: LifeTable, packed: Values, rng: np.random.Generator) -> Values:
         return packed
-
-    def pymc_prior(self, parent_set: ParentSet, node: PyMCNode) -> Mapping[str, Any]:
-        return self._beta.pymc_prior(parent_set, node)
 
     def pymc_distribution(
         self, parent_set: ParentSet, tensors: Mapping[str, Any], parents: Mapping[Label, Any]

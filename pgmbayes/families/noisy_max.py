@@ -200,9 +200,8 @@ class NoisyMax(Family, kind="noisy-max"):
         present = np.broadcast_to(present, (len(reached), len(self.alpha)))
         target: Any = _GatePosterior.of(self.alpha[:, levels], present, reached, rows.frequencies)
         found = resample(newton(target, np.zeros(target.free.sum())), draws, rng)
-        effect = np.exp(target.log_effects(found.points))[..., np.argsort(levels)]
-        values = {"effect": np.maximum(effect, TINY * (self.alpha > 0))}
-        return Approximation(values, found.method, found.pareto_k, found.reliable, found.details)
+        effect = np.exp(target.log_effects(found.values["points"]))[..., np.argsort(levels)]
+        return replace(found, values={"effect": np.maximum(effect, TINY * (self.alpha > 0))})
 
     def pymc_prior(self, parent_set: ParentSet, node: PyMCNode) -> Mapping[str, Any]:
         from pgmbayes.families.pymc_distributions import add_dirichlet

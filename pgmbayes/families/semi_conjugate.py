@@ -76,17 +76,22 @@ class PrincipalAxes:
         return self.stretch * self.target / total, variance[..., None] / total
 
 
+def made_up_rows(moments: Moments) -> Array:
+    """Return for each group a square matrix with the products of ``[1, parents, node]``."""
+    flat = moments.reshaped((-1,))
+    (values, vectors), size = np.linalg.eigh(flat.scatter), np.sqrt(flat.count)
+    rows = np.zeros((len(size), *np.add(vectors.shape[1:], 1)))
+    rows[:, 0, 0], rows[:, 0, 1:] = size, size[:, None] * flat.mean
+    rows[:, 1:, 1:] = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
+    return rows
+
+
 def principal_axes(moments: Moments, mean: Array, root: Array) -> PrincipalAxes:
-    """The axes of each group, from a few made-up rows that have the group's sums of products."""
-    width = moments.mean.shape[-1]
-    count = moments.count.reshape(-1)
+    """Return the axes of each group, under a prior with this mean and covariance ``root root'``."""
+    width, count = moments.mean.shape[-1], moments.count.reshape(-1)
     mean = np.broadcast_to(mean, moments.mean.shape).reshape(-1, width)
     root = np.broadcast_to(root, moments.scatter.shape).reshape(-1, width, width)
-    values, vectors = np.linalg.eigh(moments.scatter.reshape(-1, width, width))
-    rows = np.zeros((len(count), 1 + width, 1 + width))
-    rows[:, 0, 0] = np.sqrt(count)
-    rows[:, 0, 1:] = np.sqrt(count)[:, None] * moments.mean.reshape(-1, width)
-    rows[:, 1:, 1:] = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
+    rows = made_up_rows(moments)
     design, residual = rows[..., :-1], rows[..., -1:] - rows[..., :-1] @ mean[..., None]
     left, stretch, right = np.linalg.svd(design @ root)
     along = (left.mT @ residual)[..., 0]
@@ -193,8 +198,17 @@ class SemiConjugate(GaussianFamily, kind="semi-conjugate"):
         return {"coef": self.mean + noise, "sigma2": variance}
 
     def posterior_marginals(self, parent_set: ParentSet, statistics: Moments) -> list[Any]:
-        axes = principal_axes(statistics, self.mean, self.root)
-        return list(_semi_conjugate_marginals(axes, self.alpha, self.beta, Units(parent_set)))
+        """Return the posterior of each coefficient and variance, in the user's units."""
+        axes, units = principal_axes(statistics, self.mean, self.root), Units(parent_set)
+        grid, cumulative = _log_variance_cdf(axes, self.alpha.ravel(), self.beta.ravel())
+        strata = Variances(grid, cumulative).ppf((np.arange(STRATA)[:, None] + 0.5) / STRATA)
+        (center, spread), basis = axes.given(strata), units.scale * units.matrix @ axes.basis
+        means = units.user_coefficients(axes.mean + np.einsum("gij,sgj->sgi", axes.basis, center))
+        sds = np.sqrt(np.einsum("gij,sgj->sgi", basis**2, spread))
+        return [
+            Coefficients(means.reshape(STRATA, -1).T, sds.reshape(STRATA, -1).T),
+            Variances(grid + 2 * np.log(units.scale), cumulative),
+        ]
 
     def pymc_prior(self, parent_set: ParentSet, node: PyMCNode) -> Mapping[str, Any]:
         variance = self.pymc_variance(parent_set, node)
@@ -256,21 +270,6 @@ class Coefficients:
     def ppf(self, levels: Array | float) -> Array:
         """At one level, or at ``(values, 1)``."""
         return np.vectorize(_mixture_ppf, signature="(),(n),(n)->()")(levels, self.means, self.sds)
-
-
-def _semi_conjugate_marginals(
-    axes: PrincipalAxes, alpha: Array, beta: Array, units: Units
-) -> tuple[Coefficients, Variances]:
-    """The posterior of each coefficient and variance, in the user's units."""
-    grid, cumulative = _log_variance_cdf(axes, alpha.ravel(), beta.ravel())
-    strata = Variances(grid, cumulative).ppf((np.arange(STRATA)[:, None] + 0.5) / STRATA)
-    center, spread = axes.given(strata)
-    means = units.user_coefficients(axes.mean + np.einsum("gij,sgj->sgi", axes.basis, center))
-    sds = np.sqrt(np.einsum("gij,sgj->sgi", (units.scale * units.matrix @ axes.basis) ** 2, spread))
-    return (
-        Coefficients(means.reshape(STRATA, -1).T, sds.reshape(STRATA, -1).T),
-        Variances(grid + 2 * np.log(units.scale), cumulative),
-    )
 
 
 def _log_variance_cdf(axes: PrincipalAxes, alpha: Array, beta: Array) -> tuple[Array, Array]:

@@ -23,8 +23,7 @@ from pgmbayes.errors import Advice, PgmBayesError, TooLarge
 from pgmbayes.families.abilities import Clustered, Conjugate
 from pgmbayes.families.protocol import Values
 from pgmbayes.fitting.gaps import Gap, Observed
-from pgmbayes.fitting.packed.circuit import MAX_TERMS
-from pgmbayes.fitting.packed.completing import Completer
+from pgmbayes.fitting.packed.circuit import MAX_TERMS, Completer
 from pgmbayes.posterior.draws import by_parameter, effective_size, slices
 from pgmbayes.posterior.record import Record
 

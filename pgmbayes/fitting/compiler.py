@@ -17,6 +17,7 @@ from typing import Any
 import numba
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.op import Op
@@ -75,10 +76,10 @@ def compact_model(
 ) -> tuple[pm.Model, Stack]:
     """Return the model of some nodes, among which are all those of the gaps, and its stack.
 
-    Only with ``by_node`` has each node a potential of its own, which takes longer to compile.
+    ``by_node`` gives the user's form, in which each node has a potential of its own.
     Without ``stacked``, each node's parameters are free variables.
     """
-    labels, stack = pymc_names(record), Stack(record)
+    labels, stack = pymc_names(record), Stack(record, guarded=by_node)
     counted = {name: observed.statistics[name] for name in nodes if name in observed.statistics}
     with pm.Model(coords=labels.coords) as model:
         stack.add_priors({name: counted[name] for name in stackable(record, counted) if stacked})
@@ -87,7 +88,13 @@ def compact_model(
         stack.add_tensors(own)
         tensors |= own
         if by_node:
-            for name, term in _by_node(record, observed, tensors, stack, missing).items():
+            summed = {name: own for name, own in counted.items() if name in stack.places}
+            terms, owners = stack.likelihood(summed)
+            totals = pt.inc_subtensor(pt.zeros(len(summed))[owners], terms)
+            found = {name: totals[number] for number, name in enumerate(summed)}
+            for name in counted:
+                if (term := found.get(name)) is None:
+                    term = node_likelihood(record, observed, tensors, name, missing)
                 pm.Potential(labels.of(name, "likelihood"), term)
         elif terms := likelihoods(record, observed, tensors, stack, missing):
             pm.Potential("likelihood", pt.add(0, *terms))
@@ -112,23 +119,6 @@ def likelihoods(
     if statistics := {name: own for name, own in counted.items() if name in stack.places}:
         terms.append(stack.likelihood(statistics)[0].sum())
     return terms
-
-
-def _by_node(
-    record: Record, observed: Observed, tensors: Tensors, stack: Stack, missing: str
-) -> dict[Label, Any]:
-    """Return the same log likelihood as ``likelihoods``, with one term for each node."""
-    found = {}
-    if statistics := {n: own for n, own in observed.statistics.items() if n in stack.places}:
-        terms, owners = stack.likelihood(statistics)
-        totals = pt.inc_subtensor(pt.zeros(len(statistics))[owners], terms)
-        found = {name: totals[number] for number, name in enumerate(statistics)}
-    return {
-        name: found[name]
-        if name in found
-        else node_likelihood(record, observed, tensors, name, missing)
-        for name in observed.statistics
-    }
 
 
 def node_likelihood(
@@ -364,9 +354,6 @@ def _calling(op: LogDensity) -> Callable:
 
 def pymc_log_likelihood(record: Record, node: Label, values: Values) -> Array:
     """Return the log likelihood that PyMC gives a node under each of a few draws."""
-    import pytensor
-    import pytensor.tensor as pt
-
     arrays = {
         p.name: np.exp(values[p.key]) if p.in_logs else np.asarray(values[p.key], float)
         for p in record.parameters(node, hyper=False)

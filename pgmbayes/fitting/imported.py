@@ -13,7 +13,7 @@ from pgmbayes.data.statistics.sufficient import Counts
 from pgmbayes.errors import DataError, PgmBayesError, kind_of, listing, warn
 from pgmbayes.families.protocol import Parameter, Values
 from pgmbayes.fitting.gaps import Observed, observed_data
-from pgmbayes.fitting.labels import relabelled
+from pgmbayes.fitting.modes import relabelled
 from pgmbayes.fitting.sampler import with_cluster_errors
 from pgmbayes.libraries import prepare
 from pgmbayes.posterior.inference_data import (

@@ -13,11 +13,9 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import Advice, warn
 from pgmbayes.families.abilities import Packable
 from pgmbayes.families.protocol import Values
-from pgmbayes.fitting.blocks import BLOCK_SIZE, Blocks, in_blocks
 from pgmbayes.fitting.gaps import Observed, observed_data
-from pgmbayes.fitting.labels import relabelled
-from pgmbayes.fitting.modes import across_modes, centred_on, with_modes
-from pgmbayes.fitting.packed.packing import Packed, unpacked
+from pgmbayes.fitting.modes import across_modes, centred_on, relabelled, with_modes
+from pgmbayes.fitting.packed.packing import BLOCK_SIZE, Packed, in_blocks, unpacked
 from pgmbayes.fitting.runs import Progress, Run, plan_run
 from pgmbayes.libraries import prepare
 from pgmbayes.logs import log
@@ -126,10 +124,16 @@ def _run_parts(
     if run.backend == "pymc" and record.free_parameters:
         fast, slow = [], [list(nodes)]
     # PyMC's own NUTS would compile a model for every block.
-    blocks = in_blocks(record, observed, fast, BLOCK_SIZE if run.nuts_sampler == "nutpie" else None)
-    progress = Progress(record, run, [packed for packed, _ in blocks.parts], len(slow))
-    theta, runs = _run_blocks(blocks, progress)
-    values = unpacked(record, observed, blocks.places, theta, np.random.default_rng(run.seed))
+    size = BLOCK_SIZE if run.nuts_sampler == "nutpie" else None
+    blocks, places = in_blocks(record, observed, fast, size)
+    progress, runs, end = Progress(record, run, blocks, len(slow)), [], 0
+    theta = np.empty((run.chains, run.draws, sum(block.parameters for block in blocks)))
+    for block in blocks:
+        with progress.part() as own:
+            theta[..., end : end + block.parameters], stats = _explore(block, own)
+        end += block.parameters
+        runs.append(stats)
+    values = unpacked(record, observed, places, theta, np.random.default_rng(run.seed))
     for component in slow:
         with progress.part() as own:
             found, stats = _with_pymc().run_nodes(
@@ -138,17 +142,6 @@ def _run_parts(
         values |= found
         runs.append(stats)
     return values, _merged(runs)
-
-
-def _run_blocks(blocks: Blocks, progress: Progress) -> tuple[Array, list[dict[str, Array]]]:
-    theta, runs = np.empty((progress.run.chains, progress.run.draws, blocks.parameters)), []
-    for packed, stretches in blocks.parts:
-        with progress.part() as run:
-            found, stats = _explore(packed, run)
-        for here, there in stretches:
-            theta[..., there] = found[..., here]
-        runs.append(stats)
-    return theta, runs
 
 
 def _warn_of_trouble(posterior: SampledPosterior, run: Run) -> None:

@@ -12,13 +12,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pymc.distributions.transforms import _default_transform
 
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.data.statistics.sufficient import Counts, Moments, log_units
+from pgmbayes.errors import PgmBayesError
 from pgmbayes.families.abilities import Conjugate, HasTable
 from pgmbayes.families.cpd import SMALLEST_DRAW
 from pgmbayes.families.normal_inverse_gamma import covariance_root
 from pgmbayes.families.protocol import Values
+from pgmbayes.families.semi_conjugate import made_up_rows
 from pgmbayes.fitting.variables import in_user_units
 from pgmbayes.logs import log
 from pgmbayes.posterior.inference_data import STACKED, Names
@@ -32,11 +36,12 @@ class Stack:
     """The parameters of some tables and Gaussians as one vector, in standard units.
 
     ``places`` has, by node and parameter, an array of places in the shape of that parameter.
-    ``starts`` has a central value for each stacked variable.
+    ``starts`` has a central value for each stacked variable. If the stack is ``guarded``, those
+    refuse to be drawn from their priors.
     """
 
-    def __init__(self, record: Record) -> None:
-        self.record = record
+    def __init__(self, record: Record, guarded: bool = False) -> None:
+        self.record, self._variable = record, _undrawable if guarded else _plain
         self.places: dict[Label, dict[str, Array]] = defaultdict(dict)
         self.starts: dict[str, Array] = {}
         self._parts: list[Any] = [np.array([0.0, 1.0])]
@@ -100,8 +105,8 @@ class Stack:
             else:
                 places, counts = self.places[name]["sigma2"], -own.count / 2
                 constants[number] -= own.rows * np.log(2 * np.pi) / 2
-                roots.append(_by_cell(_root(own), 2))
-                coefficients.append(_by_cell(self.places[name]["coef"], 1))
+                roots.append(made_up_rows(own))
+                coefficients.append(self.places[name]["coef"].reshape(places.size, -1))
                 variances.append(places.ravel())
             weights[places], owners[places] = counts * (places > ONE), number
         terms, whose = [constants, weights * theta], [np.arange(len(statistics)), owners]
@@ -141,7 +146,8 @@ class Stack:
             label = f"{STACKED}p{size}"
             alpha = np.concatenate([priors[n].alpha[own] for n, own in cells.items()])
             seen = np.concatenate([counts[n].table[own] for n, own in cells.items()])
-            places = self._add(pm.Dirichlet(label, alpha.reshape(-1, size)), alpha.shape, True)
+            rows = self._variable(pm.Dirichlet, label, alpha.reshape(-1, size))
+            places = self._add(rows, alpha.shape, True)
             for name, own in cells.items():
                 self.places[name]["p"][own], places = np.split(places, [own.sum()])
             totals = (alpha + seen).reshape(-1, size)
@@ -159,14 +165,14 @@ class Stack:
             parts["alpha"].append(prior.alpha)
             parts["beta"].append(prior.beta)
             parts["variance"].append(central.variance)
-            parts["axes"].append(_by_cell(axes, 2))
+            parts["axes"].append(axes.reshape(-1, *axes.shape[-2:]))
         axes = _padded(parts.pop("axes"))
         flat = {key: np.concatenate([np.ravel(a) for a in own]) for key, own in parts.items()}
         # A configuration with fewer coefficients than the widest has rows of zeros.
         used = axes.any(axis=-1)
-        variance = pm.InverseGamma(f"{STACKED}sigma2", flat["alpha"], flat["beta"])
+        variance = self._variable(pm.InverseGamma, f"{STACKED}sigma2", flat["alpha"], flat["beta"])
         sd = flat["spread"] * pt.sqrt(variance)[np.nonzero(used)[0]]
-        rotated = pm.Normal(f"{STACKED}coef", flat["mean"], sd)
+        rotated = self._variable(pm.Normal, f"{STACKED}coef", flat["mean"], sd)
         self.starts |= {variance.name: flat["variance"], rotated.name: flat["start"]}
         padded = _gather(rotated, used * (used.cumsum().reshape(used.shape) - 1))
         coefficients = self._add((axes * padded[:, None, :]).sum(axis=-1), used.shape, False)
@@ -176,6 +182,37 @@ class Stack:
             rows = slice(first, first := first + np.prod(cells, dtype=int))
             self.places[name]["coef"] = coefficients[rows, :width].reshape(shape)
             self.places[name]["sigma2"] = variances[rows].reshape(cells)
+
+
+def _plain(distribution: Any, label: str, *arguments: Any) -> Any:
+    return distribution(label, *arguments)
+
+
+def _undrawable(distribution: Any, label: str, *arguments: Any) -> Any:
+    """Add a variable that has a density but, like ``pymc.Flat``, cannot be simulated.
+
+    A posterior's ``idata`` lacks the stacked variables. Predictive sampling would silently draw
+    them from their priors, and compute every parameter from those.
+    """
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise PgmBayesError(
+            "The stacked priors of to_pymc(observed=False) can be sampled but not simulated, and "
+            "only this model's own pymc.sample has draws of them. For predictive sampling from a "
+            "posterior's idata or from the prior, leave observed out."
+        )
+
+    example, core = distribution.dist(*arguments), "(k)" if distribution is pm.Dirichlet else "()"
+    return pm.CustomDist(
+        label,
+        *arguments,
+        random=refuse,
+        logp=lambda value, *own: pm.logp(distribution.dist(*own), value),
+        support_point=lambda _, __, *own: support_point(distribution.dist(*own)),
+        signature=f"{','.join([core] * len(arguments))}->{core}",
+        class_name=distribution.__name__,
+        default_transform=_default_transform(example.owner.op, example),
+    )
 
 
 def stackable(record: Record, nodes: Collection[Label]) -> list[Label]:
@@ -195,20 +232,6 @@ def _rotation(kappa: Array, moments: Moments) -> tuple[Array, Array]:
     information, axes = np.linalg.eigh(root.mT @ moments.products()[0] @ root)
     spread = np.sqrt(1 + np.maximum(information, 0))
     return root @ axes / spread[..., None, :], spread
-
-
-def _root(moments: Moments) -> Array:
-    """Return for each configuration a matrix with the products of ``[1, parents, node]``."""
-    spread, axes = np.linalg.eigh(moments.scatter)
-    within = np.sqrt(np.maximum(spread, 0))[..., None] * axes.mT
-    count = np.sqrt(moments.count)[..., None, None]
-    rows = np.concatenate([count * moments.mean[..., None, :], within], axis=-2)
-    return np.concatenate([count * np.eye(rows.shape[-2], 1), rows], axis=-1)
-
-
-def _by_cell(array: Array, core: int) -> Array:
-    """Flatten the configurations, which are all axes but the last ``core``."""
-    return array.reshape(-1, *array.shape[-core:])
 
 
 def _padded(arrays: list[Array]) -> Array:

@@ -23,7 +23,7 @@ from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.record import Elicited, Record
 from pgmbayes.structure import scores
 from pgmbayes.structure.durations import Durations
-from pgmbayes.structure.pair_scores import arc_table
+from pgmbayes.structure.forests import arc_table
 from pgmbayes.structure.search import Search
 
 MOST_LINES = 70

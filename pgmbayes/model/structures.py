@@ -32,7 +32,7 @@ from pgmbayes.model.unused_cells import LEAVE_OUT, nodes_that_matter, why_they_m
 from pgmbayes.model.updating import dataset_for, relearned, replaced, tally_of
 from pgmbayes.posterior.average import Average
 from pgmbayes.posterior.record import Record
-from pgmbayes.structure.pair_scores import candidate_table
+from pgmbayes.structure.forests import candidate_table
 from pgmbayes.structure.search import Search
 
 BYTES_PER_NODE = 2_000

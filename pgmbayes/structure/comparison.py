@@ -2,10 +2,10 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -18,11 +18,9 @@ from pgmbayes.errors import PgmBayesWarning, StructureError, listing, require_wh
 from pgmbayes.families.prior import Prior
 from pgmbayes.progress import progress
 from pgmbayes.structure.dags import Arc, as_dag
-from pgmbayes.structure.methods import find_structure
+from pgmbayes.structure.methods import InMemory, find_structure
 from pgmbayes.structure.regression_scores import before_choosing
 from pgmbayes.structure.search import Parents, Search
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,19 +129,6 @@ def equivalence_class(dag: nx.DiGraph) -> set[Arc]:
     return set(dag.edges) | {(b, a) for a, b in dag.edges if (a, b) not in compelled}
 
 
-@dataclass(frozen=True, eq=False)
-class _Resample:
-    rows: Rows
-    target: Label | None
-
-    @property
-    def schema(self) -> Schema:
-        return self.rows.schema
-
-    def total(self, function: Callable[[Rows], T]) -> T:
-        return function(self.rows)
-
-
 def bootstrap_dags(
     rows: Rows,
     target: Label | None,
@@ -166,9 +151,8 @@ def bootstrap_dags(
     with progress("Repeating the search", replicates) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", PgmBayesWarning)  # The first search has given them.
         for _ in range(replicates):
-            dags.append(
-                find_structure(_Resample(_resampled(rows, rng), target), search, prior).parents
-            )
+            table = InMemory(_resampled(rows, rng), target)
+            dags.append(find_structure(table, search, prior).parents)
             advance(1)
     return dags
 

@@ -10,7 +10,7 @@ from itertools import chain, combinations
 import numpy as np
 
 from pgmbayes.data.schema import Array, Schema
-from pgmbayes.errors import Advice, StructureError, TooLarge
+from pgmbayes.errors import Advice, TooLarge
 from pgmbayes.progress import progress
 from pgmbayes.structure import subsets
 from pgmbayes.structure.local_scores import LocalScores, Places, ragged
@@ -61,13 +61,7 @@ class Permitted:
     def of(cls, search: Search, schema: Schema) -> "Permitted":
         variables = schema.variables
         required = search.required(variables)
-        limit = len(variables) if search.max_parents is None else search.max_parents
-        for variable, count in zip(variables, required.sum(axis=0), strict=True):
-            if count > limit:
-                raise StructureError(
-                    f"require gives {variable.name!r} {count} parents, but the limit is {limit}.",
-                    Advice("Raise {max_parents}, or drop some of those arcs.", max_parents=...),
-                )
+        limit = search.require_room(required, variables, "require gives")
         by_child = (
             [tuple(np.flatnonzero(column).tolist()) for column in matrix.T]
             for matrix in (required, search.permitted(variables) & ~required)

@@ -1,27 +1,328 @@
 """Forests on the attributes, which augment naive Bayes: the best one, and their posterior.
 
+The arcs are scored from the statistics of pairs, which add across chunks, so one pass is enough.
 The best forest comes from Kruskal's algorithm where the arcs' directions cost nothing, and from
 Edmonds' otherwise. Arc probabilities and random forests come from the matrix-tree theorem.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pgmbayes.data.design import Design
-from pgmbayes.data.schema import Array, Discrete, Variable
+from pgmbayes.data.parent_set import ParentSet
+from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Variable
 from pgmbayes.data.statistics.pairs import Attributes, Pairs
+from pgmbayes.data.statistics.sufficient import Counts, Moments, Statistics, ratio
 from pgmbayes.errors import Advice, TooLarge, warn
-from pgmbayes.families.prior import Prior
-from pgmbayes.structure.pair_scores import Gains, pair_gains
-from pgmbayes.structure.search import Parents, Search
+from pgmbayes.families.default_priors import (
+    backoff_priors,
+    pooled_variance,
+    residuals,
+    scaled_regression,
+)
+from pgmbayes.families.dirichlet import Dirichlet
+from pgmbayes.families.normal_inverse_gamma import NO_SPREAD, has_spread, least_squares
+from pgmbayes.families.prior import Prior, pseudo_count
+from pgmbayes.structure.scores import (
+    between_clusters,
+    categorical_log_likelihood,
+    cluster_penalty,
+    conjugate_prior,
+    gain,
+    gaussian_likelihood_gain,
+    likelihood_gain,
+    parameters_between,
+    penalty,
+    surcharge,
+    too_scant,
+)
+from pgmbayes.structure.search import Parents, Search, arc_matrix
 
 NO_PARENT = -1
 
 MAX_WORK = 2_000_000_000
 """The limit on the number of forests times the cube of the attributes. It takes about a minute."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """Matrices over the attributes, parents by children. Impossible arcs hold zeros.
+
+    An arc whose table would be past the size limit has the gain ``-inf``.
+    """
+
+    rows: Array
+    likelihood_gain: Array
+    gain: Array
+    determines: Array
+    """Where the child is a function of the parent."""
+    scant: Array
+    """Where empty cells leave the pair too few rows."""
+    observed: Array
+    """The rows of each attribute."""
+
+    @property
+    def cmi(self) -> Array:
+        return ratio(self.likelihood_gain, self.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidates:
+    """A child's statistics given the class and each parent of one type.
+
+    The cells have shape ``(classes, sum(sizes))``. A discrete parent has a cell per state, and a
+    continuous one has one. Results have one entry per parent.
+    """
+
+    child: Variable
+    parents: tuple[Variable, ...]
+    sizes: Array
+    statistics: Statistics
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def owners(self) -> Array:
+        """The parent that each cell belongs to."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def classes(self) -> int:
+        return len(self.statistics.count)
+
+    @property
+    def slopes(self) -> int:
+        return int(isinstance(self.parents[0], Continuous))
+
+    def by_parent(self, cells: Array) -> Array:
+        """Sum an array over the classes and over each parent's cells."""
+        return np.add.reduceat(cells.sum(axis=0), self.starts)
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.by_parent(self.statistics.count)
+
+    @cached_property
+    def baseline(self) -> Any:
+        """The child given the class alone, on each parent's rows: cells ``(classes, parents)``."""
+        if isinstance(self.statistics, Counts):
+            return Counts(np.add.reduceat(self.statistics.table, self.starts, axis=1))
+        cells = self.statistics.without_parents()
+        count = np.add.reduceat(cells.count, self.starts, axis=1)
+        mean = ratio(np.add.reduceat(cells.count * cells.mean[..., 0], self.starts, axis=1), count)
+        squares = cells.residual_squares(mean[:, self.owners, None])
+        scatter = np.add.reduceat(squares, self.starts, axis=1)
+        return Moments(count, mean[..., None], scatter[..., None, None])
+
+    @cached_property
+    def parameters(self) -> Array:
+        """The child's free parameters under each parent."""
+        return self.classes * (self.sizes * ParentSet(self.child).free_parameters + self.slopes)
+
+    @property
+    def added_parameters(self) -> Array:
+        return self.parameters - self.classes * ParentSet(self.child).free_parameters
+
+    def likelihood_gain(self) -> Array:
+        """What each parent adds to the log-likelihood: the rows times ``I(child; parent | C)``."""
+        if isinstance(self.statistics, Counts):
+            own = self.by_parent(categorical_log_likelihood(self.statistics.table))
+            return own - categorical_log_likelihood(self.baseline.table).sum(axis=0)
+        without = self.baseline[:, self.owners]
+        coefficients = np.zeros(self.statistics.mean.shape)
+        coefficients[..., 0] = without.mean[..., 0]
+        variance = ratio(without.scatter[..., 0, 0], without.count)
+        return self.by_parent(gaussian_likelihood_gain(self.statistics, coefficients, variance))
+
+    def log_bayes_factor(self, prior: Prior) -> Array:
+        """What each parent adds to the log marginal likelihood, for a child with no own prior."""
+        alone: Any
+        joined: Any
+        if isinstance(self.child, Discrete):
+            cells = self.classes * len(self.child)
+            weights = self.child.prior_weights if self.child.groups else 1
+            alone = Dirichlet(weights * pseudo_count(prior, cells))
+            joined = [
+                Dirichlet(weights * pseudo_count(prior, cells * self.sizes[self.owners, None]))
+            ]
+        elif prior.is_default(self.child) and prior.pooling != "backoff":
+            assert isinstance(self.statistics, Moments)
+            own = pooled_variance(*map(self.by_parent, residuals(self.statistics)))
+            without = pooled_variance(*(part.sum(axis=0) for part in residuals(self.baseline)))
+            alone = scaled_regression(without, 1)
+            joined = [scaled_regression(own[self.owners], 1 + self.slopes)]
+        else:
+            alone = conjugate_prior(prior, ParentSet(self.child))
+            joined = [conjugate_prior(prior, ParentSet(self.child, self.parents[: self.slopes]))]
+        if prior.pooling == "backoff":
+            joined = backoff_priors(alone.updated(self.baseline[:, self.owners]), self.slopes)
+        with_parent = [self.by_parent(p.log_marginal_likelihood(self.statistics)) for p in joined]
+        class_only = alone.log_marginal_likelihood(self.baseline).sum(axis=0)
+        return np.max(with_parent, axis=0) - class_only
+
+    def determine_child(self) -> Array:
+        """Say which parents the child is a function of, in enough rows to rule out chance."""
+        if isinstance(self.statistics, Counts):
+            table, alone = self.statistics.table.sum(axis=0), self.baseline.table.sum(axis=0)
+            varies = np.count_nonzero(alone, axis=-1) > 1
+            loose = np.count_nonzero(table, axis=-1) > 1
+        else:
+            # Cheaply rule out the usual case, in which some class's own regression has errors.
+            own = self.statistics.scatter
+            rest = own[..., -1, -1] - ratio(own[..., 0, -1] ** 2, own[..., 0, 0]) * self.slopes
+            # Among continuous parents, one is the child itself.
+            if (self.by_parent(rest) > 1e-6 * self.rows).sum() >= len(self.parents) - self.slopes:
+                return np.zeros(len(self.parents), bool)
+            cells = self.statistics.pooled((0,))[0]
+            varies = has_spread(self.baseline.pooled((0,))[0])
+            loose = cells.residual_squares(least_squares(cells)) > NO_SPREAD * cells.count
+        fixed = ~np.logical_or.reduceat(loose, self.starts)
+        return fixed & varies & (self.rows >= np.maximum(20, 3 * self.sizes))
+
+
+def _candidates(pairs: Pairs) -> Iterator[_Candidates]:
+    """Yield each attribute's possible parents: discrete ones and, for a number, numbers too."""
+    attributes = pairs.attributes
+    discrete, continuous = attributes.discrete, attributes.continuous
+    sizes = np.diff(attributes.starts)
+    narrow = attributes.narrow
+    for child in discrete:
+        if child.name in narrow.places:
+            # The counts are symmetric, and the child's own rows are the ones that lie together.
+            counts = Counts(pairs.counts[:, narrow.places[child.name]].astype(float).mT)
+            yield _Candidates(child, narrow.discrete, np.diff(narrow.starts), counts)
+        for parent in attributes.wide if child.name in narrow.places else discrete:
+            if (table := pairs.table(parent.name, child.name)) is not None:
+                yield _Candidates(child, (parent,), np.array([len(parent)]), Counts(table))
+    for j, number in enumerate(continuous):
+        if discrete:
+            yield _Candidates(number, discrete, sizes, pairs.mixed[:, :, j])
+        ones = np.ones(len(continuous), int)
+        yield _Candidates(number, continuous, ones, pairs.continuous[:, :, j])
+
+
+def pair_gains(pairs: Pairs, score: str, prior: Prior, design: Design | None = None) -> Gains:
+    """Each arc against the child with the class alone, on the rows that have both attributes."""
+    places = {variable.name: place for place, variable in enumerate(pairs.attributes.all)}
+    matrices = np.zeros((5, len(places), len(places)))
+    runs: dict[tuple[Label, int], list[int]] = {}
+    for group in _candidates(pairs):
+        if (key := (group.parents[0].name, len(group.parents))) not in runs:
+            runs[key] = [places[parent.name] for parent in group.parents]
+        added = np.maximum(group.likelihood_gain(), 0)
+        if score == "bayes":
+            net = _log_bayes_factors(pairs, group, prior)
+        else:
+            net = added - penalty(score, group.added_parameters, group.rows)
+        results = (group.rows, added, net, group.determine_child(), group.parameters)
+        matrices[:, runs[key], places[group.child.name]] = results
+    observed = matrices[0].diagonal().copy()
+    for variable in pairs.attributes.wide:
+        observed[places[variable.name]] = pairs.wide[variable.name,].sum()
+    matrices[:, np.eye(len(places), dtype=bool)] = 0
+    rows, added, net, determines, parameters = matrices
+    scant = too_scant(rows, np.maximum.outer(observed, observed), parameters)
+    for wide, other in product(pairs.attributes.wide, pairs.attributes.discrete):
+        names = wide.name, other.name
+        if wide is not other and names not in pairs.wide and names[::-1] not in pairs.wide:
+            ends = [places[wide.name], places[other.name]]
+            net[ends, ends[::-1]], scant[ends, ends[::-1]] = -np.inf, True
+    if design is not None:
+        net = net - cluster_penalty(score, _added_between(pairs, design), rows, design)
+    return Gains(rows, added, net, determines > 0, scant, observed)
+
+
+def _added_between(pairs: Pairs, design: Design) -> Array:
+    """Return the parameters among clusters that each parent adds to each child and the class."""
+    variables, classes = (
+        pairs.attributes.all,
+        1 + between_clusters(design, pairs.attributes.classes),
+    )
+    own = np.array([between_clusters(design, variable) for variable in variables])
+    states = np.array([isinstance(variable, Discrete) for variable in variables], bool)
+    found = [
+        parameters_between(design, child, classes * (1 + own * states), own * ~states)
+        - parameters_between(design, child, classes, 0)
+        for child in variables
+    ]
+    return np.reshape(found, (len(own), len(own))).T
+
+
+def _log_bayes_factors(pairs: Pairs, group: _Candidates, prior: Prior) -> Array:
+    if group.child.name not in prior.nodes:
+        return group.log_bayes_factor(prior)
+    classes = pairs.attributes.classes
+    parent_sets = [ParentSet(group.child, (classes, parent)) for parent in group.parents]
+    smaller = ParentSet(group.child, (classes,))
+    return np.array(
+        [gain("bayes", prior, classes.name, pairs.statistics(f), f, smaller) for f in parent_sets]
+    )
+
+
+def arc_table(
+    parent_sets: Mapping[Label, ParentSet],
+    statistics: Mapping[Label, Statistics],
+    target: Label | None,
+    score: str,
+    prior: Prior,
+    design: Design | None = None,
+) -> pd.DataFrame:
+    """Each arc between attributes, against the same network without it. Best first."""
+    found = []
+    for name, parent_set in parent_sets.items():
+        for parent in parent_set.parents:
+            if target is None or target not in (name, parent.name):
+                smaller = ParentSet(
+                    parent_set.node, tuple(p for p in parent_set.parents if p != parent)
+                )
+                net = gain(score, prior, target, statistics[name], parent_set, smaller)
+                net -= surcharge(score, design, statistics[name].rows, parent_set, smaller)
+                added = likelihood_gain(statistics[name], parent_set, smaller)
+                found.append((parent.name, name, statistics[name].rows, added, net))
+    return _gain_table(found)
+
+
+def candidate_table(
+    pairs: Pairs, score: str, prior: Prior, dag: "nx.DiGraph", design: Design | None = None
+) -> pd.DataFrame:
+    """Every pair once: in the direction that the DAG has or, failing that, in its better one."""
+    variables = pairs.attributes.all
+    gains, chosen = pair_gains(pairs, score, prior, design), arc_matrix(dag.edges, variables)
+    merit = np.where(Search().permitted(variables), gains.gain.round(9), -np.inf)
+    merit[chosen] = np.inf
+    arcs = np.nonzero(np.triu(merit >= merit.T, 1) | np.tril(merit > merit.T, -1))
+    names = ([variables[i].name for i in ends] for ends in arcs)
+    table = _gain_table(
+        zip(*names, gains.rows[arcs], gains.likelihood_gain[arcs], gains.gain[arcs], strict=True)
+    )
+    joined = map(dag.has_edge, table["parent"], table["child"])
+    return table.assign(chosen=np.fromiter(joined, bool))
+
+
+def _gain_table(arcs: Iterable[tuple[Label, Label, float, float, float]]) -> pd.DataFrame:
+    """Tabulate (parent, child, rows, likelihood gain, gain) as ``rows * (cmi - threshold)``."""
+    columns = list(zip(*arcs, strict=True)) or [()] * 5
+    rows, added, net = (np.array(column, float) for column in columns[2:])
+    table = {
+        "parent": pd.Series(columns[0], dtype=object),
+        "child": pd.Series(columns[1], dtype=object),
+        "rows": rows.astype(int) if (rows == np.round(rows)).all() else rows,
+        "cmi": ratio(added, rows),
+        "threshold": ratio(added - net, rows),
+        "gain": net,
+    }
+    return pd.DataFrame(table).sort_values(
+        "gain", ascending=False, kind="stable", ignore_index=True
+    )
 
 
 def learn_forest(
@@ -261,3 +562,7 @@ def _eliminated(walks: Array, size: int, kept: Array, dropped: Array) -> Array:
         step = step - np.logaddexp.reduce(step, axis=-1, keepdims=True)
         walks = np.logaddexp(walks[:, :-1, :-1], walks[:, :-1, -1:] + step)
     return walks
+
+
+if TYPE_CHECKING:
+    import networkx as nx

@@ -7,9 +7,16 @@ import numpy as np
 
 from pgmbayes.data.parent_set import parent_sets_of
 from pgmbayes.data.schema import Array, Schema
-from pgmbayes.errors import Advice, StructureError
+from pgmbayes.errors import StructureError
 from pgmbayes.structure.local_scores import LocalScores
-from pgmbayes.structure.search import Parents, Search, arc_matrix, parents_in, parents_of
+from pgmbayes.structure.search import (
+    Parents,
+    Search,
+    arc_matrix,
+    parents_in,
+    parents_of,
+    reachability,
+)
 
 PATIENCE = 50
 """A tabu search ends after this number of moves without a new best score."""
@@ -31,10 +38,11 @@ def hill_climb(scores: LocalScores, search: Search) -> Parents:
     mend that. The result is the best DAG seen, which no single move improves.
     """
     variables = scores.rows.schema.variables
-    limit = len(variables) if search.max_parents is None else search.max_parents
+    start = _starting_arcs(scores.rows.schema, search)
+    limit = search.require_room(start, variables, "start and require give")
     climber = _Climber(scores, search.permitted(variables) & ~search.required(variables), limit)
     patience = REGRESSION_PATIENCE if scores.regressions else PATIENCE
-    best, moves = climber.climb(_starting_arcs(scores.rows.schema, search, limit), patience)
+    best, moves = climber.climb(start, patience)
     left, top = RESTART_MOVES * moves, scores.total(best)
     for node in np.argsort(-best.sum(axis=0), kind="stable"):
         if left <= 0:
@@ -60,7 +68,7 @@ class _Climber:
         Return the best DAG seen, and the number of moves.
         """
         changes = np.full(arcs.shape, -np.inf)
-        tabu, reaches, stale = {_key(arcs)}, _reachability(arcs), list(range(len(arcs)))
+        tabu, reaches, stale = {_key(arcs)}, reachability(arcs), list(range(len(arcs)))
         best, above_best, waited = arcs, 0.0, 0
         while waited < patience:
             for child in stale:
@@ -73,7 +81,7 @@ class _Climber:
             if self.scores.regressions and not self._confirmed(arcs, after):
                 continue
             removes = (arcs & ~after).any()
-            reaches = _reachability(after) if removes else _extended(reaches, after & ~arcs)
+            reaches = reachability(after) if removes else _extended(reaches, after & ~arcs)
             arcs, above_best, waited = after, above_best + change, waited + 1
             tabu.add(_key(arcs))
             if above_best > TOLERANCE:
@@ -85,7 +93,7 @@ class _Climber:
         arcs, parents = arcs.copy(), arcs[:, node] & self.movable[:, node]
         arcs[parents, node] = False
         has_room = arcs.sum(axis=0) < self.limit
-        arcs[node] |= parents & self.movable[node] & has_room & ~_reachability(arcs)[:, node]
+        arcs[node] |= parents & self.movable[node] & has_room & ~reachability(arcs)[:, node]
         return arcs
 
     def _confirmed(self, arcs: Array, after: Array) -> bool:
@@ -126,20 +134,12 @@ def _key(arcs: Array) -> bytes:
     return np.flatnonzero(arcs).tobytes()
 
 
-def _reachability(arcs: Array) -> Array:
-    """Whether a path leads from each node to each other. Every node reaches itself."""
-    reaches = (arcs | np.eye(len(arcs), dtype=bool)).astype(np.float32)
-    while (further := np.sign(reaches @ reaches)).sum() > reaches.sum():
-        reaches = further
-    return reaches > 0
-
-
 def _extended(reaches: Array, added: Array) -> Array:
     (parent,), (child,) = np.nonzero(added)
     return reaches | np.outer(reaches[:, parent], reaches[child])
 
 
-def _starting_arcs(schema: Schema, search: Search, limit: int) -> Array:
+def _starting_arcs(schema: Schema, search: Search) -> Array:
     start = search.start or ()
     for arc in start:
         if arc in search.forbid or (search.root is not None and arc[1] == search.root):
@@ -149,11 +149,5 @@ def _starting_arcs(schema: Schema, search: Search, limit: int) -> Array:
             )
         schema[arc[1]]
     arcs = list(dict.fromkeys(start + search.require))
-    for parent_set in parent_sets_of(schema, parents_of(arcs)).values():
-        if len(parent_set.parents) > limit:
-            raise StructureError(
-                f"start and require give {parent_set.name!r} {len(parent_set.parents)} parents, "
-                f"but the limit is {limit}.",
-                Advice("Raise {max_parents}, or drop some of those arcs.", max_parents=...),
-            )
+    parent_sets_of(schema, parents_of(arcs))
     return arc_matrix(arcs, schema.variables)

@@ -250,30 +250,3 @@ def eliminate(
             squares[s, cell] = max(work[width - 1, width - 1], 0.0)
             determinants[s, cell] = logs + math.log(product)
     return squares, determinants
-
-
-@compiled(nogil=True, error_model="numpy")
-def regression_gains(
-    count: Array, mean: Array, scatter: Array, squares: Array, slopes: int, tolerance: float
-) -> Array:
-    """Return each set's log-likelihood, less that of one Gaussian for each column of cells.
-
-    The first three are the child's moments by cell, and ``squares`` has the residual sums of
-    squares by set and cell. Cells with too few rows or no spread are left out.
-    """
-    gains = np.zeros(len(squares))
-    for split in range(count.shape[1]):
-        rows, total, spread = 0.0, 0.0, 0.0
-        for cell in range(len(count)):
-            rows, total = rows + count[cell, split], total + count[cell, split] * mean[cell, split]
-        for cell in range(len(count)):
-            spread += scatter[cell, split]
-            spread += count[cell, split] * (mean[cell, split] - total / rows) ** 2
-        for cell in range(len(count)):
-            n, variance = count[cell, split], spread / rows
-            if n > slopes + 1 and scatter[cell, split] > tolerance * n:
-                without = scatter[cell, split] + n * (mean[cell, split] - total / rows) ** 2
-                for s in range(len(squares)):
-                    own = squares[s, cell, split]
-                    gains[s] += (n * (math.log(n * variance / own) - 1) + without / variance) / 2
-    return gains

@@ -18,12 +18,12 @@ import scipy
 from pgmbayes.data.parent_set import MAX_CELLS, ParentSet
 from pgmbayes.data.rows import Rows, code_type
 from pgmbayes.data.schema import Array, Discrete, Label, Variable
-from pgmbayes.data.statistics.sufficient import Moments, outer, summarise
+from pgmbayes.data.statistics.sufficient import Moments, outer, ratio, summarise
 from pgmbayes.families.default_priors import pooled_variance, residuals
 from pgmbayes.families.normal_inverse_gamma import NO_SPREAD
 from pgmbayes.families.prior import Prior
 from pgmbayes.families.protocol import Family
-from pgmbayes.structure.kernels import cell_moments, eliminate, regression_gains, table_gains
+from pgmbayes.structure.kernels import cell_moments, eliminate, table_gains
 from pgmbayes.structure.regression_scores import RegressionScores, scored_families
 from pgmbayes.structure.scores import (
     between_clusters,
@@ -432,10 +432,14 @@ def _gaussian_gains(group: Regressions) -> Array:
 
     A cell with too few rows or no spread has no bounded likelihood, and adds nothing.
     """
-    moments, child = group.moments, group.columns[0, -1]
-    alone = (moments.count, moments.mean[..., child], moments.scatter[..., child, child])
-    own = group.residual_squares()
-    return regression_gains(*(np.array(a) for a in alone), own, group.slopes, NO_SPREAD)
+    cells, squares = group.child, group.residual_squares()
+    whole, count, scatter = cells.pooled((0,)), cells.count, cells.scatter[..., 0, 0]
+    counted = (count > group.slopes + 1) & (scatter > NO_SPREAD * count)
+    variance = np.broadcast_to(ratio(whole.scatter[..., 0, 0], whole.count), count.shape)
+    without = (scatter + count * (cells.mean - whole.mean)[..., 0] ** 2)[counted]
+    count, variance = count[counted], variance[counted]
+    logs = np.log(count * variance / squares[:, counted])
+    return (logs @ count + np.sum(without / variance - count)) / 2
 
 
 def _gaussian_bayes_factors(group: Regressions, prior: Any, alone: Any, scaled: bool) -> Array:

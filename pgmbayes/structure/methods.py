@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from pgmbayes.data.parent_set import parent_sets_of
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Label, Schema
+from pgmbayes.data.sources import Dataset
 from pgmbayes.data.statistics.pairs import Attributes, Pairs
 from pgmbayes.data.statistics.sufficient import summarise
 from pgmbayes.errors import Advice, DataError
@@ -20,19 +21,19 @@ from pgmbayes.structure.search import Parents, Search, in_column_order, parents_
 T = TypeVar("T")
 
 
-class Searchable(Protocol):
-    """What a search reads. A ``Dataset`` is one, and its ``rows`` are None when it streams."""
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """Some rows that a search reads as it would a ``Dataset``."""
+
+    rows: Rows
+    target: Label | None
 
     @property
-    def schema(self) -> Schema: ...
+    def schema(self) -> Schema:
+        return self.rows.schema
 
-    @property
-    def target(self) -> Label | None: ...
-
-    @property
-    def rows(self) -> Rows | None: ...
-
-    def total(self, function: Callable[[Rows], T]) -> T: ...
+    def total(self, function: Callable[[Rows], T]) -> T:
+        return function(self.rows.with_class(self.target))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class SearchResult:
     families: Any = None
 
 
-def find_structure(table: Searchable, search: Search, prior: Prior) -> SearchResult:
+def find_structure(table: Dataset | InMemory, search: Search, prior: Prior) -> SearchResult:
     """Check the constraints against the table, and run the search."""
     schema, target = table.schema, table.target
     search.require_target(target)
@@ -89,19 +90,7 @@ def find_structure(table: Searchable, search: Search, prior: Prior) -> SearchRes
     return SearchResult(parents, families=families)
 
 
-@dataclass(frozen=True, eq=False)
-class _Others:
-    """The columns of a table that are no censored durations."""
-
-    schema: Schema
-    target: Label | None
-    rows: Rows
-
-    def total(self, function: Callable[[Rows], T]) -> T:
-        return function(self.rows.with_class(self.target))
-
-
-def _with_durations(table: Searchable, search: Search, prior: Prior) -> SearchResult:
+def _with_durations(table: Dataset | InMemory, search: Search, prior: Prior) -> SearchResult:
     """Search among the other columns. A duration is no parent, so its own are chosen apart."""
     rows, target, durations = in_memory(table.rows), table.target, table.schema.durations
     if target in durations and search.is_forest:
@@ -126,11 +115,8 @@ def _with_durations(table: Searchable, search: Search, prior: Prior) -> SearchRe
     parents: Parents = {}
     if columns:
         nodes = {name: own for name, own in prior.nodes.items() if name in columns}
-        found = find_structure(
-            _Others(schema, target if target in schema else None, others),
-            rest,
-            replace(prior, nodes=nodes),
-        )
+        table = InMemory(others, target if target in schema else None)
+        found = find_structure(table, rest, replace(prior, nodes=nodes))
         parents, families = found.parents, families if auto else dict(found.families or {})
     for name, family in stated.items():
         required = [
@@ -156,12 +142,10 @@ def _with_durations(table: Searchable, search: Search, prior: Prior) -> SearchRe
 
 
 def _from_rows(rows: Rows, target: Label | None, search: Search, prior: Prior) -> Parents:
-    from pgmbayes.structure.exact import best_dag
-    from pgmbayes.structure.hill_climb import hill_climb
-    from pgmbayes.structure.local_scores import prepared
-    from pgmbayes.structure.pc import pc_stable
+    """Run a search over all DAGs. They load only now, since they need Numba."""
+    from pgmbayes.structure import exact, hill_climb, local_scores, pc
 
     if search.method == "pc":
-        return in_column_order(pc_stable(rows, search), rows.schema)
-    run = best_dag if search.method == "exact" else hill_climb
-    return in_column_order(run(*prepared(rows, target, search, prior)), rows.schema)
+        return in_column_order(pc.pc_stable(rows, search), rows.schema)
+    run = exact.best_dag if search.method == "exact" else hill_climb.hill_climb
+    return in_column_order(run(*local_scores.prepared(rows, target, search, prior)), rows.schema)

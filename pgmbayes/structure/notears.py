@@ -7,14 +7,13 @@ With S the covariance in the user's units, it minimises
 import numpy as np
 from scipy.linalg import expm
 from scipy.optimize import Bounds, minimize
-from scipy.sparse import csgraph
 
 from pgmbayes.budget import one_thread
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Array, Schema
 from pgmbayes.data.statistics.sufficient import Moments
 from pgmbayes.errors import Advice, DataError, PgmBayesError, TooLarge, listing
-from pgmbayes.structure.search import Parents, Search, parents_in
+from pgmbayes.structure.search import Parents, Search, parents_in, reachability
 
 MAX_COLUMNS = 300
 ACYCLIC = 1e-8
@@ -56,7 +55,7 @@ def notears(
     scales = np.array([variable.scale for variable in schema.continuous])
     covariance = moments.scatter / moments.rows * np.outer(scales, scales)
     required = search.required(schema.variables)
-    downstream = np.isfinite(csgraph.shortest_path(required, unweighted=True))
+    downstream = reachability(required)
     permitted = search.permitted(schema.variables) & ~downstream.T
     with one_thread():
         weights = np.abs(_optimised(covariance, permitted, np.where(required, 0.0, l1)))

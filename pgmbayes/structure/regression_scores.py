@@ -12,6 +12,7 @@ from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.errors import StructureError, TooLarge
 from pgmbayes.families.abilities import Scored, Stepwise
+from pgmbayes.families.counting import complete_rows
 from pgmbayes.families.hazards import Hazards
 from pgmbayes.families.prior import Prior
 from pgmbayes.families.terms import MOST_INDICATORS, main_term
@@ -57,10 +58,9 @@ class RegressionScores:
         found, present = np.full(len(toggled), np.inf), parent_set.names[1:]
         if (mode := self._modes.get((parent_set.name, frozenset(present)))) is None:
             return found
-        complete = self.rows.complete(parent_set.names)
-        rows = self.rows if complete.all() else self.rows.take(complete)
+        rows = complete_rows(self.rows, parent_set)
         absent = [v.name for v in toggled if v.name not in present and v.name in self._terms]
-        tests = mode.family.parent_tests(mode, rows, self._columns(absent, rows))
+        tests = mode.tests(rows, self._columns(absent, rows))
         size = float(rows.frequencies.sum())
         for place, variable in enumerate(toggled):
             if variable.name not in tests:

@@ -142,6 +142,17 @@ class Search(Stored, kind="search"):
                     ),
                 )
 
+    def require_room(self, arcs: Array, variables: Sequence[Variable], options: str) -> int:
+        """Return the most parents of a node, and refuse some ``options`` whose arcs give more."""
+        limit = len(variables) if self.max_parents is None else self.max_parents
+        for variable, count in zip(variables, arcs.sum(axis=0), strict=True):
+            if count > limit:
+                raise StructureError(
+                    f"{options} {variable.name!r} {count} parents, but the limit is {limit}.",
+                    Advice("Raise {max_parents}, or drop some of those arcs.", max_parents=...),
+                )
+        return limit
+
     def _takes_numbers(self, child: Variable) -> bool:
         regressed = self.families == "auto" or child.name in (self.families or ())
         return regressed or not isinstance(child, Discrete)
@@ -220,6 +231,14 @@ def arc_matrix(arcs: Iterable[Arc], variables: Sequence[Variable]) -> Array:
         if parent in places and child in places:
             matrix[places[parent], places[child]] = True
     return matrix
+
+
+def reachability(arcs: Array) -> Array:
+    """Mark whether a path leads from each node to each other. Every node reaches itself."""
+    reaches = (arcs | np.eye(len(arcs), dtype=bool)).astype(np.float32)
+    while (further := np.sign(reaches @ reaches)).sum() > reaches.sum():
+        reaches = further
+    return reaches > 0
 
 
 def _arrow(arc: Arc) -> str:

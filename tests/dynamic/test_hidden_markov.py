@@ -8,7 +8,7 @@ import pgmbayes as pb
 from pgmbayes import lag
 from pgmbayes.families.cpd import Categorical
 from pgmbayes.fitting.gaps import observed_data
-from pgmbayes.fitting.packed.completing import Completer
+from pgmbayes.fitting.packed.circuit import Completer
 from pgmbayes.posterior.inference_data import container, groups_of
 from tests.dynamic.networks import STRUCTURES, blanked, random_network, sequences
 

@@ -7,7 +7,7 @@ import pytest
 
 import pgmbayes as pb
 from pgmbayes.fitting.gaps import observed_data
-from pgmbayes.fitting.labels import relabelled
+from pgmbayes.fitting.modes import relabelled
 from tests.experts.networks import alarm, classes
 
 pytestmark = pytest.mark.filterwarnings("error::pgmbayes.errors.PgmBayesWarning")

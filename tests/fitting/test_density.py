@@ -11,7 +11,7 @@ import pgmbayes as pb
 from pgmbayes.fitting.gaps import observed_data
 from pgmbayes.fitting.packed import circuit, tables
 from pgmbayes.fitting.packed.kernels import records, warp
-from pgmbayes.fitting.packed.packing import HEADER, SECTIONS, pack, unpacked
+from pgmbayes.fitting.packed.packing import HEADER, SECTIONS, in_blocks, unpacked
 from tests.fitting import networks
 from tests.fitting.networks import ARCS, DISCRETE_ARCS, fitted, table
 
@@ -42,16 +42,21 @@ FRAME = table(40, empty=0.2)
 pytestmark = pytest.mark.filterwarnings("ignore::pgmbayes.PgmBayesWarning")
 
 
+def pack(record, observed):
+    (packed,), places = in_blocks(record, observed, [list(record.families)], None)
+    return packed, places
+
+
 class Case:
     def __init__(self, arcs, prior, missing, frame=FRAME):
         self.model, self.missing, self.frame = fitted(frame, arcs, prior), missing, frame
         self.observed = observed_data(self.model.record, missing)
-        self.packed = pack(self.model.record, self.observed)
+        self.packed, self.places = pack(self.model.record, self.observed)
         self.points = np.random.default_rng(0).normal(0, 0.7, (3, self.packed.size))
 
     def values(self, z):
         record, theta = self.model.record, self.packed.evaluate(z)[2][None, None]
-        found = unpacked(record, self.observed, self.packed.places, theta, np.random.default_rng(1))
+        found = unpacked(record, self.observed, self.places, theta, np.random.default_rng(1))
         return {
             name: {p.name: p.in_user_units(own[p.key])[0, 0] for p in record.parameters(name)}
             for name, own in found.items()
@@ -66,7 +71,7 @@ class Case:
     def free(self, z):
         """Log ratios, coefficients and log scales, and the log Jacobian from them to the values."""
         theta, numbers, jacobian = self.packed.evaluate(z)[2], [], 0.0
-        for own in self.packed.places.values():
+        for own in self.places.values():
             for kind, places in own.items():
                 part = theta[places]
                 jacobian += part.sum() if kind.startswith("log_") else 0
@@ -107,7 +112,7 @@ class Case:
                 own["concentration"] * own["shared"] + self.observed.statistics[name].table,
             )
             for name, own in values.items()
-            if "log_p" not in self.packed.places[name] and "p" in own
+            if "log_p" not in self.places[name] and "p" in own
         )
 
 
@@ -232,7 +237,7 @@ def test_weights_count_as_repeated_rows():
     weights = np.arange(len(FRAME)) % 3
     repeated = Case(ARCS, None, "marginalize", FRAME.loc[FRAME.index.repeat(weights)])
     record = pb.fit(pd.DataFrame(FRAME).assign(n=weights), ARCS, target="c", weights="n").record
-    weighted = pack(record, observed_data(record, "marginalize"))
+    weighted, _ = pack(record, observed_data(record, "marginalize"))
     for z in repeated.points:
         assert weighted.evaluate(z)[0] == pytest.approx(repeated.packed.evaluate(z)[0])
 

@@ -55,6 +55,15 @@ def test_each_potential_is_the_likelihood_of_its_own_node():
     assert likelihood == pytest.approx(np.vdot(model.record.statistics["b"].table, np.log(p)))
 
 
+def test_the_stacked_priors_are_not_drawn_in_place_of_a_posterior():
+    model = fitted(table(40), [("c", "b"), ("c", "x")])
+    compact, idata = model.to_pymc(observed=False), model.conjugate(20).idata
+    options = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+    for name in ("p_b", "coef_x"):
+        with pytest.raises(pb.PgmBayesError, match="leave observed out"):
+            pm.sample_posterior_predictive(idata, compact, var_names=[name], **options)
+
+
 def test_impossible_states_stay_at_zero_and_the_rest_of_a_row_is_a_dirichlet():
     frame = pd.DataFrame({"a": list("uuuvvw"), "b": list("pqrpqr")})
     prior = pb.Prior(nodes={"b": pb.Dirichlet([[1, 2, 3], [2, 1, 0], [0, 0, 1]])})

@@ -10,7 +10,7 @@ from scipy.special import betaln, expit, softmax
 
 import pgmbayes as pb
 from pgmbayes.fitting import gaps
-from pgmbayes.fitting.packed.completing import Completer
+from pgmbayes.fitting.packed.circuit import Completer
 
 ARC = [("smokes", "ill")]
 CHAIN = [("kind", "x"), ("x", "y"), ("kind", "y")]

@@ -11,8 +11,8 @@ import pgmbayes as pb
 from pgmbayes.cli import main
 from pgmbayes.fitting import modes
 from pgmbayes.fitting.gaps import observed_data
-from pgmbayes.fitting.labels import relabelled
-from pgmbayes.fitting.packed.completing import Completer
+from pgmbayes.fitting.modes import relabelled
+from pgmbayes.fitting.packed.circuit import Completer
 from pgmbayes.posterior.inference_data import container, groups_of
 
 pytestmark = pytest.mark.filterwarnings("error::pgmbayes.errors.PgmBayesWarning")

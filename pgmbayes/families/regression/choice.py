@@ -18,12 +18,15 @@ from pgmbayes.data.design import sum_by
 from pgmbayes.data.parent_set import MAX_CELLS, ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Variable
+from pgmbayes.data.statistics.sufficient import Counts, summarise_codes
 from pgmbayes.errors import TooLarge
+from pgmbayes.families.distributions import LOG_2PI
+from pgmbayes.families.normal_inverse_gamma import least_squares
 from pgmbayes.families.protocol import Distribution
 from pgmbayes.families.regression.count import Count, nearest_counts
-from pgmbayes.families.regression.family import Regression, Sample
+from pgmbayes.families.regression.family import Regression
 from pgmbayes.families.regression.laplace import Laplace
-from pgmbayes.families.regression.likelihood import inverse_root
+from pgmbayes.families.regression.likelihood import Sample, inverse_root
 from pgmbayes.families.regression.linear import Linear, is_positive
 from pgmbayes.families.regression.logistic import Logistic
 from pgmbayes.families.regression.ordinal import Ordinal
@@ -72,7 +75,7 @@ def choose_family(parent_set: ParentSet, rows: Rows) -> Regression | None:
             raise
         return None
     has_rival = not (must or groups) and not isinstance(best.family, Count)
-    if has_rival and best.expected < _expected_per_cell(parent_set, sample) + MARGIN:
+    if has_rival and best.expected < _expected_per_cell(parent_set, rows) + MARGIN:
         return None
     return best.family
 
@@ -292,36 +295,21 @@ def _supported(
     return [tuple(basis.parent for basis in candidates[place]) for place in np.sort(order)]
 
 
-def _expected_per_cell(parent_set: ParentSet, sample: Sample) -> float:
-    """Return the log likelihood, in standard units, that is expected on as many new rows."""
+def _expected_per_cell(parent_set: ParentSet, rows: Rows) -> float:
+    """Return the log likelihood, in standard units, that is expected on as many new rows.
+
+    A table leaves each row out in turn, with a pseudo-count of 1. A Gaussian takes Akaike's
+    criterion as Hurvich and Tsai corrected it for few rows. A cell with too few rows for that
+    counts as the standard normal that its prior is centred on.
+    """
     if math.prod(parent_set.shape) > MAX_CELLS:
         return -np.inf
-    cells = np.zeros(len(sample.node), np.intp)
-    for parent in parent_set.discrete:
-        cells = cells * len(parent) + sample.parents[parent.name]
-    if isinstance(parent_set.node, Discrete):
-        return _table(sample, np.unique(cells, return_inverse=True)[1], len(parent_set.node))
-    numbers = [sample.parents[parent.name] for parent in parent_set.continuous]
-    design, order = np.column_stack([np.ones(len(cells)), *numbers]), np.argsort(cells)
-    groups = np.split(order, np.flatnonzero(np.diff(cells[order])) + 1)
-    return sum(_gaussian(design[rows], sample.node[rows], sample.weights[rows]) for rows in groups)
-
-
-def _table(sample: Sample, cells: Array, states: int) -> float:
-    """Leave each row out in turn, with a pseudo-count of 1. Equal rows are merged already."""
-    counts, left_out = sample.weights, np.minimum(sample.weights, 1)
-    totals = np.bincount(cells, counts)[cells]
-    return float(counts @ np.log((counts - left_out + 1) / (totals - left_out + states)))
-
-
-def _gaussian(design: Array, response: Array, weights: Array) -> float:
-    """Use Akaike's criterion as Hurvich and Tsai corrected it for few rows.
-
-    A cell with too few rows for that counts as the standard normal that its prior is centred on.
-    """
-    size, free, root = weights.sum(), design.shape[1] + 1, np.sqrt(weights)
-    if size < free + 3:
-        return float(-weights @ (response**2 + np.log(2 * np.pi)) / 2)
-    fitted = design @ np.linalg.lstsq(design * root[:, None], response * root)[0]
-    variance = weights @ (response - fitted) ** 2 / size + 1e-12
-    return float(-size * (np.log(2 * np.pi * variance) + 1) / 2 - free * size / (size - free - 1))
+    if isinstance(found := summarise_codes(rows, parent_set), Counts):
+        counts, left_out = found.table, np.minimum(found.table, 1)
+        totals = found.count[..., None] - left_out + counts.shape[-1]
+        return float(np.sum(counts * np.log((counts - left_out + 1) / totals)))
+    free, cells = parent_set.shape[-1] + 1, found.reshaped((-1,))
+    few, many = cells[cells.count < free + 3], cells[cells.count >= free + 3]
+    variance = many.residual_squares(least_squares(many)) / many.count + 1e-12
+    fitted = many.count @ (np.log(variance) + 1 + 2 * free / (many.count - free - 1))
+    return -(fitted + few.residual_squares(0 * few.mean).sum() + cells.rows * LOG_2PI) / 2

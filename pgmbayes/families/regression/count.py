@@ -13,11 +13,12 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Array, Continuous, Label
 from pgmbayes.errors import Advice, DataError, require_choice
 from pgmbayes.families.protocol import Axis, Distribution, Parameter, PyMCNode, Values
-from pgmbayes.families.regression.family import Regression, Sample
+from pgmbayes.families.regression.family import Regression
 from pgmbayes.families.regression.likelihood import (
     Derivatives,
     Extra,
     Likelihood,
+    Sample,
     sigmoid,
     softplus,
 )

@@ -10,16 +10,13 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 
 from pgmbayes.data.design import Design, sum_by
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Continuous, Discrete, Label
-from pgmbayes.data.weights import at_own_sizes
 from pgmbayes.errors import Advice, DataError, PgmBayesError, TooLarge, listing, plain, suggestion
 from pgmbayes.families.abilities import Approximation
-from pgmbayes.families.counting import complete_rows, is_complete
 from pgmbayes.families.protocol import (
     Axis,
     Columns,
@@ -31,15 +28,23 @@ from pgmbayes.families.protocol import (
 )
 from pgmbayes.families.regression.groups import fit_groups
 from pgmbayes.families.regression.importance import resample, skewed
-from pgmbayes.families.regression.laplace import ROUGH, TOLERANCE, Laplace, fit_scales, laplace
+from pgmbayes.families.regression.laplace import (
+    ROUGH,
+    TOLERANCE,
+    Laplace,
+    cluster_scores,
+    excess_errors,
+    fit_scales,
+    laplace,
+)
 from pgmbayes.families.regression.likelihood import (
     Extra,
     Likelihood,
     LogPosterior,
     NumericLikelihood,
+    Sample,
 )
 from pgmbayes.families.regression.metropolis import metropolis
-from pgmbayes.families.regression.sandwich import cluster_scores, excess_errors
 from pgmbayes.families.regression.stepwise import Mode, carried
 from pgmbayes.families.terms import MOST_INDICATORS, Block, Curve, Terms
 
@@ -47,54 +52,6 @@ STEP = 1e-5
 
 MAX_COEFFICIENTS = 3_000
 """The most coefficients in one regression. The work of a Newton step grows with their cube."""
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """A node's column, its parents' columns, and a positive weight for each row."""
-
-    node: Array
-    parents: Columns
-    weights: Array
-    design: Design | None = None
-    clusters: Array | None = None
-    """Each row's cluster in the ``design``, if the rows were sampled so."""
-
-    @classmethod
-    def for_posterior(cls, parent_set: ParentSet, rows: Rows | None) -> Self:
-        """Take a survey's groups at their own sizes. Scores, which compare parents, do not."""
-        if rows is not None and rows.sampling is not None:
-            rows = at_own_sizes(complete_rows(rows, parent_set), parent_set.discrete)
-        return cls.of(parent_set, rows)
-
-    @classmethod
-    def of(cls, parent_set: ParentSet, rows: Rows | None) -> Self:
-        """Take the rows that have the node and all its parents.
-
-        Where all the parents are discrete, equal rows of one cluster become one weighted row.
-        """
-        if rows is None:
-            node, *parents = (
-                np.zeros(0, np.intp if isinstance(variable, Discrete) else float)
-                for variable in (parent_set.node, *parent_set.parents)
-            )
-            names = [parent.name for parent in parent_set.parents]
-            return cls(node, dict(zip(names, parents, strict=True)), np.zeros(0))
-        kept = np.flatnonzero(is_complete(rows, parent_set) & (rows.frequencies > 0))
-        weights, column = rows.frequencies[kept].astype(float), rows.columns[parent_set.name]
-        count = rows.design.count if rows.design else 1
-        size = math.prod(parent_set.configurations) * len(kept) * count
-        if not parent_set.continuous and size < 2**62:
-            codes, distinct = pd.factorize(column[kept], sort=True)
-            keys = rows.cells(parent_set.discrete)[0][kept] * len(distinct) + codes
-            keys = keys if rows.clusters is None else keys * count + rows.clusters[kept]
-            groups, distinct = pd.factorize(keys, sort=True)
-            examples, weights = np.empty(len(distinct), np.intp), np.bincount(groups, weights)
-            examples[groups] = kept
-            kept, weights = examples, weights.astype(float)
-        columns = {parent.name: rows.columns[parent.name][kept] for parent in parent_set.parents}
-        clusters = None if rows.clusters is None else rows.clusters[kept]
-        return cls(column[kept], columns, weights, rows.design, clusters)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -479,14 +436,14 @@ class Regression(TermOptions, Family, kind="regression"):
         sample = Sample.for_posterior(parent_set, rows)
         if not len(sample.weights):
             return Approximation(self.draw_prior(parent_set, draws, rng), "prior", 0.0, True)
-        fit, groups = laplace(self.log_posterior(parent_set, sample)), {}
+        fit, groups = laplace(self.log_posterior(parent_set, sample)), dict[str, Array]()
         if fit.groups is None:
             found = skewed(fit, draws, rng) or resample(fit, draws, rng)
         else:
-            found, *intercepts = metropolis(fit.groups, draws, rng)
-            groups = dict(self._group_values(parent_set, *intercepts))
-        values = {**self.values(parent_set, *fit.target.split(found.points)), **groups}
-        return Approximation(values, found.method, found.pareto_k, found.reliable, found.details)
+            found = metropolis(fit.groups, draws, rng)
+            groups |= self._group_values(parent_set, found.values["sds"], found.values["effects"])
+        values = self.values(parent_set, *fit.target.split(found.values["points"]))
+        return replace(found, values={**values, **groups})
 
     def with_cluster_errors(
         self, parent_set: ParentSet, rows: Rows, values: Values, seed: int
@@ -549,13 +506,6 @@ class Regression(TermOptions, Family, kind="regression"):
         (coefficients,), (extras,) = fit.target.split(fit.mode[None])
         scores = fit.log_likelihood, family._free(fit), fit.log_evidence
         return Mode(family, parent_set, coefficients, extras, *scores)
-
-    def parent_tests(self, mode: Mode, rows: Rows, others: Any) -> Mapping[Label, Array]:
-        """Return ``mode.tests``. Any option may give a parent other terms, and rules them out."""
-        if self.in_words():
-            return {}
-        sample = Sample(rows.columns[mode.parent_set.name], rows.columns, rows.frequencies)
-        return mode.tests(self.log_posterior(mode.parent_set, sample), others)
 
     def stronger(self, factor: float) -> Self:
         names = [entry.name for entry in fields(self) if entry.name.endswith(("_sd", "sds"))]

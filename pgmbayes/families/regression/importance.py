@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmbayes.data.schema import Array
+from pgmbayes.families.abilities import Approximation
 from pgmbayes.families.regression.laplace import Laplace
 from pgmbayes.families.regression.likelihood import LogPosterior
 
@@ -29,21 +30,6 @@ HEAVIEST_DF = 4.0
 MAX_PARETO_K = 0.7
 MIN_EFFICIENCY = 0.04
 """Below this many effective draws per proposal, a Markov chain is both safer and quicker."""
-
-
-@dataclass(frozen=True, eq=False)
-class Resample:
-    """Points of equal weight, with the verdict on them.
-
-    If they are not ``reliable`` they come from the proposal unweighted, since resampling would
-    only repeat a few of them.
-    """
-
-    points: Array
-    method: str
-    pareto_k: float
-    reliable: bool
-    details: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +109,7 @@ class Pool:
         return Proposal(self.proposal.at(shift), root, HEAVIEST_DF + size)
 
 
-def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Resample | None:
+def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation | None:
     """Return independent draws of a skewed normal, or None if the posterior is far from one.
 
     In whitened coordinates, let ``T`` hold the log posterior's third derivatives. For a standard
@@ -155,17 +141,20 @@ def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Resample | Non
     if not (np.isfinite(logs).all() and logs.std() < EVEN):
         return None
     details = {"proposals": PROBES, "effective_draws": float(draws), "distinct_draws": draws}
-    return Resample(points[PROBES:], "Laplace with a correction for skew", np.nan, True, details)
+    return Approximation(
+        {"points": points[PROBES:]}, "Laplace with a correction for skew", np.nan, True, details
+    )
 
 
-def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Resample:
-    """Return ``draws`` points from the posterior that ``fit`` approximates.
+def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation:
+    """Return ``draws`` ``points`` from the posterior that ``fit`` approximates.
 
     Enough points are proposed for their effective number to reach ``draws``, so that few repeat.
+    Unreliable ones come from the proposal unweighted, as resampling would repeat a few of them.
     """
     target = fit.target
     if not len(fit.mode):
-        return Resample(np.zeros((draws, 0)), "Laplace", 0.0, True, {})
+        return Approximation({"points": np.zeros((draws, 0))}, "Laplace", 0.0, True)
     pool = Proposal(fit.mode, fit.root).weighed(target, PILOT, rng)
     if pool.efficiency > 0.9:
         pool = pool.grown(target, int(draws / pool.efficiency), rng)
@@ -189,7 +178,9 @@ def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Resample:
         "effective_draws": float(min(effective, draws)),
         "distinct_draws": int(np.count_nonzero(repeats)),
     }
-    return Resample(pool.proposal.at(white), method, pareto_k, bool(reliable), details)
+    return Approximation(
+        {"points": pool.proposal.at(white)}, method, pareto_k, bool(reliable), details
+    )
 
 
 def _adapted(pool: Pool, target: LogPosterior, draws: int, rng: np.random.Generator) -> Pool:

@@ -2,6 +2,10 @@
 
 A shrunk block of terms has its own variance, around the common scale of its pool, such as all the
 interactions. Thus idle blocks shrink each other hard, while a strong one escapes.
+
+The posterior takes the rows as independent, given any random intercepts. Where the scores of
+clusters vary more than that allows, each draw gains the excess (Liang and Zeger, 1986). No
+direction becomes narrower, since a few clusters can agree by chance.
 """
 
 from collections.abc import Hashable, Sequence
@@ -11,10 +15,10 @@ from functools import cached_property
 
 import numpy as np
 
+from pgmbayes.data.design import sum_by
 from pgmbayes.data.schema import Array
 from pgmbayes.families.regression.groups import GroupFit, fit_groups
 from pgmbayes.families.regression.likelihood import Derivatives, LogPosterior, inverse_root
-from pgmbayes.families.regression.sandwich import design_effects
 from pgmbayes.families.shrinkage import Level, prior_variances, update_factors
 
 MAX_STEPS = 200
@@ -85,10 +89,6 @@ class Laplace:
         size = len(self.target.precision)
         from_prior = (self.covariance[:size, :size] * self.target.precision).sum(axis=1)
         return (1 - from_prior).reshape(self.target.likelihood.predictors, -1).sum(axis=0)
-
-    def draw(self, draws: int, rng: np.random.Generator) -> Array:
-        """Return points from the normal approximation, unchecked, ``(draws, size)``."""
-        return self.mode + rng.standard_normal((draws, len(self.mode))) @ self.root.T
 
 
 def laplace(
@@ -181,3 +181,51 @@ def fit_scales(
         if np.abs(np.log(target.sds / before)).max() < SCALE_TOLERANCE:
             break
     return fit
+
+
+LEVERAGE = (1 / 2, 3 / 8, 5 / 16)
+"""The series of ``(1 - h) ** -0.5``. A fit follows each cluster by its leverage ``h``, which hides
+that part of its score (Bell and McCaffrey, 2002)."""
+
+
+def cluster_scores(target: LogPosterior, found: Derivatives, root: Array) -> Array:
+    """Return each cluster's pull on the parameters, in coordinates that the posterior whitens."""
+    assert target.clusters is not None
+    (sampling, codes), design, size = target.clusters, target.design, len(target.precision)
+
+    def summed(slopes: Array) -> Array:
+        return np.hstack([sum_by(codes, design * own[:, None], sampling.count) for own in slopes])
+
+    extras = found.extra_slopes.reshape(-1, len(design)).T
+    totals = np.hstack([summed(found.slope), sum_by(codes, extras, sampling.count)])
+    hidden, every = totals[:, :size], range(len(found.slope))
+    # Random intercepts take up most of a cluster's leverage, and the posterior allows for them.
+    for factor in () if target.groups else LEVERAGE:
+        steps = np.split(hidden @ root[:size] @ root[:size].T, len(every), axis=1)
+        moves = [np.einsum("rc,rc->r", design, step[codes]) for step in steps]
+        hidden = summed(
+            np.array([sum(found.curvature(i, j) * moves[j] for j in every) for i in every])
+        )
+        totals[:, :size] += factor * hidden
+    return totals @ root
+
+
+def excess_errors(target: LogPosterior, scores: Array, draws: int, seed: int) -> Array:
+    """Draw what the posterior lacks of the sampling error, in the coordinates of the ``scores``."""
+    assert target.clusters is not None
+    sampling = target.clusters[0]
+    centred = sampling.centred(scores)
+    effects, axes = np.linalg.eigh(centred.T @ centred)
+    lacking = np.sqrt(1 - 1 / np.maximum(effects, 1))
+    return sampling.errors(scores @ axes * lacking, draws, seed) @ axes.T
+
+
+def design_effects(target: LogPosterior, found: Derivatives, root: Array) -> Array:
+    """Return by what factor clusters raise the sampling variance of each column's coefficients."""
+    assert target.clusters is not None
+    size, scores = len(target.precision), cluster_scores(target, found, root)
+    covariance = root[:size] @ root[:size].T
+    clustered = ((target.clusters[0].centred(scores) @ root[:size].T) ** 2).sum(axis=0)
+    plain = np.diag(covariance - covariance @ target.precision @ covariance)
+    clustered, plain = (own.reshape(-1, len(target.sds)).sum(axis=0) for own in (clustered, plain))
+    return np.maximum(clustered / np.maximum(plain, 1e-300), 1)

@@ -1,27 +1,78 @@
-"""The log posterior of a regression, with its derivatives.
+"""The rows of a regression, and its log posterior with the derivatives.
 
 A point is a flat vector: the coefficients of each predictor in turn, and then the extras. Extras
 are a likelihood's other parameters on an unbounded scale, such as the log of a standard deviation.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from pgmbayes.data.design import Design
-from pgmbayes.data.schema import Array
-from pgmbayes.families.protocol import Distribution
+from pgmbayes.data.parent_set import ParentSet
+from pgmbayes.data.rows import Rows
+from pgmbayes.data.schema import Array, Discrete
+from pgmbayes.data.weights import at_own_sizes
+from pgmbayes.families.counting import complete_rows, is_complete
+from pgmbayes.families.protocol import Columns, Distribution
 
 BATCH_CELLS = 100_000
 """The number of rows times points to evaluate at once, which fits in the processor's cache."""
 
 STEP = 1e-4
 """The step of the central differences in a likelihood that has no analytic derivatives."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A node's column, its parents' columns, and a positive weight for each row."""
+
+    node: Array
+    parents: Columns
+    weights: Array
+    design: Design | None = None
+    clusters: Array | None = None
+    """Each row's cluster in the ``design``, if the rows were sampled so."""
+
+    @classmethod
+    def for_posterior(cls, parent_set: ParentSet, rows: Rows | None) -> Self:
+        """Take a survey's groups at their own sizes. Scores, which compare parents, do not."""
+        if rows is not None and rows.sampling is not None:
+            rows = at_own_sizes(complete_rows(rows, parent_set), parent_set.discrete)
+        return cls.of(parent_set, rows)
+
+    @classmethod
+    def of(cls, parent_set: ParentSet, rows: Rows | None) -> Self:
+        """Take the rows that have the node and all its parents.
+
+        Where all the parents are discrete, equal rows of one cluster become one weighted row.
+        """
+        if rows is None:
+            members = parent_set.node, *parent_set.parents
+            none = {v.name: np.zeros(0, int if isinstance(v, Discrete) else float) for v in members}
+            return cls(none.pop(parent_set.name), none, np.zeros(0))
+        kept = np.flatnonzero(is_complete(rows, parent_set) & (rows.frequencies > 0))
+        weights, column = rows.frequencies[kept].astype(float), rows.columns[parent_set.name]
+        count = rows.design.count if rows.design else 1
+        size = math.prod(parent_set.configurations) * len(kept) * count
+        if not parent_set.continuous and size < 2**62:
+            codes, distinct = pd.factorize(column[kept], sort=True)
+            keys = rows.cells(parent_set.discrete)[0][kept] * len(distinct) + codes
+            keys = keys if rows.clusters is None else keys * count + rows.clusters[kept]
+            groups, distinct = pd.factorize(keys, sort=True)
+            examples, weights = np.empty(len(distinct), np.intp), np.bincount(groups, weights)
+            examples[groups] = kept
+            kept, weights = examples, weights.astype(float)
+        columns = {parent.name: rows.columns[parent.name][kept] for parent in parent_set.parents}
+        clusters = None if rows.clusters is None else rows.clusters[kept]
+        return cls(column[kept], columns, weights, rows.design, clusters)
 
 
 @dataclass(frozen=True)
@@ -78,6 +129,9 @@ class Likelihood(ABC):
     weights: Array
     extras: tuple[Extra, ...] = field(default=(), kw_only=True)
 
+    single_rows: ClassVar[float] = -1
+    """Up to this total weight, single precision gives the log likelihood to about 0.01."""
+
     @property
     def predictors(self) -> int:
         return 1
@@ -95,7 +149,7 @@ class Likelihood(ABC):
     @property
     def batch_type(self) -> type:
         """The precision that is enough for importance weights."""
-        return np.float64
+        return np.float32 if self.weights.sum() <= self.single_rows else np.float64
 
     @abstractmethod
     def by_row(self, found: Array, extras: Array) -> Array:

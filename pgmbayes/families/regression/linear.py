@@ -12,8 +12,8 @@ from pgmbayes.data.schema import Array, Continuous, Label
 from pgmbayes.errors import DataError, PgmBayesError, require_choice
 from pgmbayes.families.distributions import LOG_2PI, Student, log_student
 from pgmbayes.families.protocol import Distribution, Parameter, Values
-from pgmbayes.families.regression.family import Regression, Sample
-from pgmbayes.families.regression.likelihood import Derivatives, Extra, Likelihood
+from pgmbayes.families.regression.family import Regression
+from pgmbayes.families.regression.likelihood import Derivatives, Extra, Likelihood, Sample
 from pgmbayes.families.terms import mean_and_sd
 
 MAX_LOG = 300.0

@@ -14,9 +14,6 @@ from pgmbayes.families.protocol import Axis, PyMCNode, Values
 from pgmbayes.families.regression.family import Regression
 from pgmbayes.families.regression.likelihood import Derivatives, Likelihood, sigmoid, softplus
 
-SINGLE_PRECISION_ROWS = 100_000
-"""Up to this total weight, single precision gives a log likelihood to about 0.01."""
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Logistic(Regression, kind="logistic"):
@@ -109,6 +106,7 @@ class _Softmax(Likelihood):
     """The likelihood of codes, with one predictor for each state after the first."""
 
     states: int = 2
+    single_rows = 100_000
 
     @property
     def predictors(self) -> int:
@@ -117,10 +115,6 @@ class _Softmax(Likelihood):
     @property
     def correlation(self) -> Array:
         return _correlation(self.predictors)
-
-    @property
-    def batch_type(self) -> type:
-        return np.float32 if self.weights.sum() <= SINGLE_PRECISION_ROWS else np.float64
 
     @cached_property
     def _counts(self) -> Array:

@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from pgmbayes.data.schema import Array
+from pgmbayes.families.abilities import Approximation
 from pgmbayes.families.regression.groups import GroupFit
-from pgmbayes.families.regression.importance import Resample
 from pgmbayes.families.regression.likelihood import BATCH_CELLS, inverse_root
 
 CHAINS, ROUND, MOST_ROUNDS = 32, 8, 12
@@ -267,10 +267,8 @@ def _log_prior(logs: Array | float, scale: float) -> Array:
     return logs - np.exp(2 * logs) / (2 * scale**2)
 
 
-def metropolis(
-    fit: GroupFit, draws: int, rng: np.random.Generator
-) -> tuple[Resample, Array, Array]:
-    """Return the points, the sds ``(draws, parents)`` and the intercepts ``(draws, groups, k)``."""
+def metropolis(fit: GroupFit, draws: int, rng: np.random.Generator) -> Approximation:
+    """Draw the ``points``, ``sds`` ``(draws, parents)`` and ``effects`` ``(draws, groups, k)``."""
     state, rotation = fit.intercepts, fit.expansion.rotation
     noise = rng.standard_normal((*state.means.shape, CHAINS))
     start = state.means[..., None] + np.sqrt(state.variances)[..., None] * noise
@@ -314,5 +312,5 @@ def metropolis(
     reliable = bool(effective > max(LEAST * CHAINS * length, 3 * CHAINS))
     found, size = trace.reshape(CHAINS * length, -1)[kept], len(fit.mode)
     details = {"effective_draws": float(min(effective, draws)), "thinning": thinning}
-    drawn = Resample(found[:, :size], "Laplace with Metropolis steps", np.nan, reliable, details)
-    return drawn, np.exp(found[:, size:]), effects
+    values = {"points": found[:, :size], "sds": np.exp(found[:, size:]), "effects": effects}
+    return Approximation(values, "Laplace with Metropolis steps", np.nan, reliable, details)

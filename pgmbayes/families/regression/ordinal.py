@@ -14,7 +14,7 @@ from pgmbayes.families.distributions import States
 from pgmbayes.families.protocol import Axis, Columns, Parameter, PyMCNode, Values
 from pgmbayes.families.regression.family import Regression
 from pgmbayes.families.regression.likelihood import Derivatives, Likelihood, sigmoid, softplus
-from pgmbayes.families.regression.logistic import SINGLE_PRECISION_ROWS, states_of
+from pgmbayes.families.regression.logistic import states_of
 from pgmbayes.families.terms import has_order
 
 
@@ -134,10 +134,7 @@ class _Cumulative(Likelihood):
 
     states: int = 2
     pseudo_count: float = 1.0
-
-    @property
-    def batch_type(self) -> type:
-        return np.float32 if self.weights.sum() <= SINGLE_PRECISION_ROWS else np.float64
+    single_rows = 100_000
 
     @cached_property
     def _counts(self) -> Array:

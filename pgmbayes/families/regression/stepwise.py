@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from pgmbayes.data.parent_set import ParentSet
+from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
-from pgmbayes.families.regression.likelihood import Derivatives, LogPosterior, inverse_root
+from pgmbayes.families.regression.likelihood import Derivatives, LogPosterior, Sample, inverse_root
 
 TESTED_COLUMNS = 32
 """About how many new columns are tested together. The work grows with their square."""
@@ -31,25 +32,27 @@ class Mode:
     parameters: float
     log_evidence: float
 
-    def tests(
-        self, target: LogPosterior, others: Iterator[tuple[Label, Array]]
-    ) -> dict[Label, Array]:
+    def tests(self, rows: Rows, others: Iterator[tuple[Label, Array]]) -> dict[Label, Array]:
         """Return what each parent is worth, and what each of some ``others`` would be.
 
-        ``target`` has the rows one by one, and ``others`` yields a name with its design's columns,
-        ``(columns, rows)``. Each result has the gain in log likelihood, the number of parameters,
-        and the part of the gain that a marginal likelihood takes back.
+        ``others`` yields a name with its columns of the design, ``(columns, rows)``. Each result
+        has the gain in log likelihood, the number of parameters, and the part of the gain that a
+        marginal likelihood takes back. An option may give a parent other terms, and rules all out.
         """
+        if self.family.in_words():
+            return {}
+        sample = Sample(rows.columns[self.parent_set.name], rows.columns, rows.frequencies)
+        target = self.family.log_posterior(self.parent_set, sample)
         point, first = np.append(self.coefficients, self.extras), self.family.first_column
-        rows = target.likelihood.derivatives(*target.predictors(point))
-        root = inverse_root(target.derivatives(point, rows)[1])
+        by_row = target.likelihood.derivatives(*target.predictors(point))
+        root = inverse_root(target.derivatives(point, by_row)[1])
         blocks, size = self.family.terms.blocks, self.coefficients.size
         slopes = np.flatnonzero(np.arange(size) % max(len(target.sds), 1) + first)
         widths = {b.parents[0]: b.place.stop - b.place.start for b in blocks}
         covariance = root[slopes] @ root[slopes].T
         found = self._by_parent(widths, point[slopes], covariance, -1)
         for columns in _in_batches(others):
-            found |= self._score_tests(target, rows, root, columns)
+            found |= self._score_tests(target, by_row, root, columns)
         return found
 
     def _score_tests(

@@ -6,14 +6,12 @@ the variance and ``v``, which leaves no funnel however many rows the group has.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from pgmbayes.data.schema import Array
-from pgmbayes.data.statistics.sufficient import Moments
 from pgmbayes.families.hierarchical import TAU_LOG_SD, TAU_MEDIAN
-from pgmbayes.families.semi_conjugate import PrincipalAxes, principal_axes
+from pgmbayes.families.semi_conjugate import PrincipalAxes
 from pgmbayes.fitting.packed.kernels import Layout, kernel, linear_warps, log_gamma_warps, records
 from pgmbayes.fitting.packed.tables import FUNNEL, NORMAL
 
@@ -117,21 +115,15 @@ def regress_backward(
 
 
 def pack_gaussian(
-    layout: Layout, prior: Any, moments: Moments, root: Array, spread: str
+    layout: Layout, axes: PrincipalAxes, alpha: Array, beta: Array, spread: str
 ) -> dict[str, Array]:
-    """Add a node's regressions. Return the places of its parameters."""
-    conjugate = spread == "variance"
-    axes = principal_axes(moments, prior.mean, root)
-    alpha, beta, width = prior.alpha.ravel(), prior.beta.ravel(), axes.mean.shape[-1]
-    shape = alpha + axes.count / 2
+    """Add some of a node's regressions. Return the places of their parameters."""
+    conjugate, width, shape = spread == "variance", axes.mean.shape[-1], alpha + axes.count / 2
     if conjugate:
         rate = beta + (axes.floor + (axes.target**2 / (1 + axes.stretch**2)).sum(axis=-1)) / 2
     else:
         rate = shape * axes.likeliest_variance(alpha, beta)
-    places = {
-        "coef": layout.take(*moments.mean.shape),
-        "log_sigma2": layout.take(*moments.count.shape),
-    }
+    places = {"coef": layout.take(*axes.mean.shape), "log_sigma2": layout.take(len(shape))}
     if spread == "pooled":
         places |= _pack_pool(layout, axes, rate / shape)
     numbers = np.stack([axes.stretch, axes.target, axes.mean], axis=-1)
@@ -141,8 +133,8 @@ def pack_gaussian(
         width=width,
         precision=layout.add("warps", log_gamma_warps(shape, rate)),
         scores=layout.add("warps", linear_warps(0, 1, axes.mean.size))[::width],
-        variance=places["log_sigma2"].ravel(),
-        coefficients=places["coef"].ravel()[::width],
+        variance=places["log_sigma2"],
+        coefficients=places["coef"][:, 0],
         tau=places.get("log_tau", CONJUGATE if conjugate else FIXED),
         shared=places.get("shared_scores", [0])[0],
         axes=layout.add("axes", numbers)[:, 0, 0],

@@ -1,7 +1,13 @@
-"""A whole network in packed form, with the log density that NUTS explores and its gradient."""
+"""A network in packed form: blocks that are independent in the posterior, each with its density.
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+The steps that NUTS needs for a draw grow with the dimension, and the hardest coordinate sets the
+step size of all. Blocks of a bounded size keep the cost in proportion to the parameters. A CPD's
+rows are independent of each other unless they are pooled, or tied by rows with empty cells.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +17,8 @@ from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.families.protocol import Values
-from pgmbayes.fitting.gaps import Gap, Observed
+from pgmbayes.families.semi_conjugate import PrincipalAxes, principal_axes
+from pgmbayes.fitting.gaps import Observed
 from pgmbayes.fitting.packed.circuit import INTEGRAL, SLOT, SUM, Places, observe, unroll
 from pgmbayes.fitting.packed.gaussians import GROUP, pack_gaussian, regress, regress_backward
 from pgmbayes.fitting.packed.kernels import WARP, Layout, kernel, stamped, warp
@@ -51,6 +58,9 @@ SECTIONS = {
 """The arrays of a model, in the order in which its buffer holds them."""
 
 HEADER = 3 + len(SECTIONS)
+
+BLOCK_SIZE = 250
+"""About how many numbers a block has. In smaller ones, the sampler's own work per draw prevails."""
 
 LEAST_SHAPE = 0.05
 """An Inverse-Gamma with a smaller shape gives variances whose squares overflow."""
@@ -108,16 +118,11 @@ def evaluate(model: Array, z: Array) -> tuple[float, Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """A density over ``size`` numbers.
-
-    The first ``parameters`` entries of ``theta`` are the model's, and ``places`` says where each
-    node's are, by kind. A pooled table whose rows were integrated out has no ``log_p``.
-    """
+    """A density over ``size`` numbers. The first ``parameters`` of ``theta`` are the model's."""
 
     buffer: Array
     size: int
     parameters: int
-    places: Places
 
     def evaluate(self, z: Array) -> tuple[float, Array, Array]:
         """The log density less a constant, its gradient, and the parameters."""
@@ -128,7 +133,7 @@ class Packed:
 def unpacked(
     record: Record, observed: Observed, places: Places, theta: Array, rng: np.random.Generator
 ) -> dict[Label, Values]:
-    """Split ``theta``, ``(chains, draws, parameters)``, by node. Large arrays stay views."""
+    """Split ``theta``, ``(chains, draws, parameters)``, by node. Large tables stay views."""
     families: Any = record.families
     return {
         name: families[name].unpacked(
@@ -138,19 +143,39 @@ def unpacked(
     }
 
 
-@dataclass(frozen=True, eq=False)
-class NodeKernels:
-    """The ``Kernels`` for one node. ``touched`` says that rows with empty cells need its CPD."""
+@dataclass(eq=False)
+class _Packer:
+    """The ``Kernels`` that add a ``node`` to the last of the blocks, or spread it over several.
 
-    layout: Layout
-    node: ParentSet
-    touched: bool
+    They return places among the parameters of all the blocks. A node is ``tied`` if rows with empty
+    cells need its CPD, and ``nodes`` has by block the places of those within it.
+    """
+
+    size: float
+    layouts: list[Layout] = field(default_factory=list)
+    nodes: list[dict[Label, Any]] = field(default_factory=list)
+    before: int = 0
+    node: ParentSet = field(init=False)
+    tied: bool = False
+
+    def make_room(self) -> None:
+        """Open another block if the last is full."""
+        if not self.layouts or self.layouts[-1].length("warps") >= self.size:
+            self.before = sum(layout.places for layout in self.layouts)
+            self.layouts.append(Layout())
+            self.nodes.append({})
 
     def table(self, prior: Any, counts: Any) -> Any:
-        return pack_table(self.layout, prior, counts)
+        *cells, states = shape = counts.table.shape
+        alpha = np.broadcast_to(prior.alpha, shape).reshape(-1, states)
+        table = counts.table.reshape(-1, states)
+        return self._in_pieces(
+            lambda layout, rows: pack_table(layout, alpha[rows], table[rows]), cells, states - 1
+        )
 
     def pooled_table(self, prior: Any, counts: Any) -> Any:
-        return pack_pooled_table(self.layout, prior, counts, keep_rows=self.touched)
+        places = pack_pooled_table(self.layouts[-1], prior, counts, keep_rows=self.tied)
+        return {kind: at + self.before for kind, at in places.items()}
 
     def regression(self, prior: Any, moments: Any, root: Array, spread: str) -> Any:
         if (shape := (prior.alpha + moments.count / 2).min()) < LEAST_SHAPE:
@@ -159,26 +184,60 @@ class NodeKernels:
                 f"variances too large for a computer's numbers. Raise alpha to {LEAST_SHAPE:g} or "
                 "more."
             )
-        return pack_gaussian(self.layout, prior, moments, root, spread)
+        axes, (*cells, width) = principal_axes(moments, prior.mean, root), moments.mean.shape
+        alpha, beta = (np.broadcast_to(a, cells).ravel() for a in (prior.alpha, prior.beta))
+
+        def piece(layout: Layout, rows: slice) -> dict[str, Array]:
+            own = PrincipalAxes(*(array[rows] for array in vars(axes).values()))
+            return pack_gaussian(layout, own, alpha[rows], beta[rows], spread)
+
+        return self._in_pieces(piece, cells, 0 if spread == "pooled" else width + 1)
+
+    def _in_pieces(self, pack: Callable, cells: Sequence[int], width: int) -> dict[str, Array]:
+        """Add as many configurations at a time as fill a block. With no ``width``, add them all."""
+        start, count, pieces = 0, math.prod(cells), []
+        while start < count:
+            room = count - start
+            if width and not self.tied:
+                self.make_room()
+                room = math.ceil(min(room, (self.size - self.layouts[-1].length("warps")) / width))
+            own = pack(self.layouts[-1], slice(start, start := start + room))
+            pieces.append({kind: at + self.before for kind, at in own.items()})
+        found = dict(pieces[0])
+        for kind in found.keys() & {"log_p", "coef", "log_sigma2"}:
+            joined = np.concatenate([piece[kind] for piece in pieces])
+            found[kind] = joined.reshape((*cells, *joined.shape[1:]))
+        return found
 
 
-def pack(record: Record, observed: Observed, nodes: Collection[Label] | None = None) -> Packed:
-    """Return prior times likelihood for the kernels, of all the nodes or of some."""
-    layout, touched, places = Layout(), observed.touched, {}
-    for name in record.families if nodes is None else nodes:
-        family: Any = record.families[name]
-        kernels = NodeKernels(layout, record.parent_sets[name], name in touched)
-        places[name] = family.packed(kernels, observed.statistics[name])
-    return finished(layout, places, observed.gaps)
+def in_blocks(
+    record: Record, observed: Observed, components: Sequence[Sequence[Label]], size: int | None
+) -> tuple[list[Packed], Places]:
+    """Pack some components in blocks of about ``size`` numbers, or without it in one.
 
-
-def finished(layout: Layout, places: Places, gaps: Sequence[Gap]) -> Packed:
-    """Add the rows with empty cells to a layout that has all its nodes, and close it."""
-    parameters = layout.places
-    unroll(layout, places, gaps)
-    return Packed(to_buffer(layout), layout.length("warps"), parameters, places)
+    Also return where each node's parameters are, by kind, when those of all the blocks are joined.
+    A pooled table whose rows were integrated out has no ``log_p``.
+    """
+    free = sum(p.free for own in components for name in own for p in record.parameters(name))
+    count = 1 if size is None else round(free / size)
+    packer, places, touched = _Packer(free / count if count > 1 else math.inf), {}, observed.touched
+    families: Any = record.families
+    for component in components:
+        packer.make_room()
+        for name in component:
+            packer.node, packer.tied = record.parent_sets[name], name in touched
+            places[name] = families[name].packed(packer, observed.statistics[name])
+            if packer.tied:
+                packer.nodes[-1][name] = {k: at - packer.before for k, at in places[name].items()}
+    blocks = []
+    for layout, tied in zip(packer.layouts, packer.nodes, strict=True):
+        parameters = layout.places
+        unroll(layout, tied, observed.of(tied).gaps)
+        blocks.append(Packed(to_buffer(layout), layout.length("warps"), parameters))
+    return blocks, places
 
 
 def _view(theta: Array, places: Array) -> Array:
-    first = places.flat[0]
-    return theta[..., first : first + places.size].reshape(*theta.shape[:2], *places.shape)
+    first, last = places.flat[0], places.flat[-1]
+    own = theta[..., first : last + 1] if last - first < places.size else theta[..., places]
+    return own.reshape(*theta.shape[:2], *places.shape)

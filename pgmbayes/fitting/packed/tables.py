@@ -16,7 +16,6 @@ from scipy import special
 
 from pgmbayes.data.schema import Array
 from pgmbayes.data.statistics.sufficient import Counts
-from pgmbayes.families.dirichlet import Dirichlet
 from pgmbayes.families.hierarchical import CONCENTRATION_LOG_SD, HierarchicalDirichlet
 from pgmbayes.fitting.packed.kernels import (
     Layout,
@@ -222,10 +221,10 @@ def place_rows_backward(
             by_theta[row.shared + k] += by_log_a * pseudo / a
 
 
-def pack_table(layout: Layout, prior: Dirichlet, counts: Counts) -> dict[str, Array]:
-    """Add a table. Return the places of its log probabilities."""
-    places = layout.take(*counts.table.shape)
-    _pack_rows(layout, places, prior.alpha, counts.table, prior.alpha + counts.table)
+def pack_table(layout: Layout, alpha: Array, counts: Array) -> dict[str, Array]:
+    """Add some rows of a table. Return the places of their log probabilities."""
+    places = layout.take(*counts.shape)
+    _pack_rows(layout, places, alpha, counts, alpha + counts)
     return {"log_p": places}
 
 

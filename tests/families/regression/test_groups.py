@@ -7,8 +7,8 @@ from scipy.special import expit, logsumexp
 
 import pgmbayes as pb
 from pgmbayes.families.regression.choice import choose_family
-from pgmbayes.families.regression.family import Sample
 from pgmbayes.families.regression.laplace import laplace
+from pgmbayes.families.regression.likelihood import Sample
 from pgmbayes.fitting.gaps import observed_data
 from pgmbayes.fitting.sampler import with_cluster_errors
 from tests.families.regression.cases import CASES, coded, fitted, table

@@ -6,9 +6,9 @@ import pytest
 from scipy import special, stats
 
 from pgmbayes.families.regression.count import Count
-from pgmbayes.families.regression.family import Sample
 from pgmbayes.families.regression.importance import resample, skewed, smoothed
 from pgmbayes.families.regression.laplace import laplace
+from pgmbayes.families.regression.likelihood import Sample
 from pgmbayes.families.regression.linear import Linear
 from pgmbayes.families.regression.logistic import Logistic
 from tests.families.regression.cases import CASES, calibration_ranks, coded, fitted, shown, table
@@ -79,7 +79,9 @@ def test_pareto_k_and_the_smoothed_weights_are_those_of_arviz(shape):
 def test_the_skewed_normal_has_the_moments_that_importance_sampling_gives(case):
     family, parent_set, rows = fitted(case, parents=["age"])
     fit = laplace(family.log_posterior(parent_set, Sample.of(parent_set, rows)))
-    ours, exact = (own(fit, 40_000, np.random.default_rng(0)).points for own in (skewed, resample))
+    ours, exact = (
+        own(fit, 40_000, np.random.default_rng(0)).values["points"] for own in (skewed, resample)
+    )
     gaps = (ours.mean(axis=0) - exact.mean(axis=0)) / exact.std(axis=0)
     assert gaps == pytest.approx(0, abs=0.025)
     assert ours.std(axis=0) == pytest.approx(exact.std(axis=0), rel=0.015)
@@ -96,11 +98,11 @@ def test_a_proposal_that_starts_in_the_wrong_place_is_mended():
     wrong = replace(fit, mode=fit.mode + fit.root.sum(axis=1), root=fit.root / 2)
     right, mended = (resample(start, 4000, np.random.default_rng(0)) for start in (fit, wrong))
     assert mended.reliable
-    sds = right.points.std(axis=0)
-    assert (mended.points.mean(axis=0) - right.points.mean(axis=0)) / sds == pytest.approx(
-        0, abs=0.1
-    )
-    assert mended.points.std(axis=0) == pytest.approx(sds, rel=0.07)
+    sds = right.values["points"].std(axis=0)
+    assert (
+        mended.values["points"].mean(axis=0) - right.values["points"].mean(axis=0)
+    ) / sds == pytest.approx(0, abs=0.1)
+    assert mended.values["points"].std(axis=0) == pytest.approx(sds, rel=0.07)
 
 
 def test_a_posterior_far_from_any_proposal_is_not_called_reliable():

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from pgmbayes.errors import DataError
-from pgmbayes.families.regression.family import Regression, Sample
+from pgmbayes.families.regression.family import Regression
 from pgmbayes.families.regression.laplace import laplace
+from pgmbayes.families.regression.likelihood import Sample
 from tests.families.regression.cases import CASES, PARENTS, coded, fitted, log_densities, table
 from tests.families.small import Weibull
 
@@ -30,7 +31,8 @@ def test_derivatives_equal_finite_differences(case):
 def test_the_likelihood_is_the_sum_of_the_rows_densities(case, parents):
     family, parent_set, rows = fitted(case, parents=parents, smooth=True, interactions=True)
     target = family.log_posterior(parent_set, Sample.of(parent_set, rows))
-    points = laplace(target).draw(5, np.random.default_rng(0))
+    fit = laplace(target)
+    points = fit.mode + np.random.default_rng(0).standard_normal((5, len(fit.mode))) @ fit.root.T
     values = family.values(parent_set, *target.split(points))
     by_row = log_densities(family, parent_set, values, rows).sum(axis=0)
     assert target.log_likelihood(points) == pytest.approx(by_row, abs=1e-8)
