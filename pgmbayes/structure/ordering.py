@@ -11,7 +11,7 @@ import numpy as np
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label
 from pgmbayes.errors import Advice, StructureError, listing
-from pgmbayes.families.adaptive.clustering import correlation_in, design_effect, follows_clusters
+from pgmbayes.families.adaptive.clustering import companions, correlation_in, follows_clusters
 from pgmbayes.families.adaptive.terms import column_scores, marks_groups
 from pgmbayes.families.adaptive.tree import MOST_STATES
 from pgmbayes.structure.search import Parents, Search, parents_of
@@ -58,7 +58,7 @@ class Associations:
         chance = np.ones((len(parts), len(parts)))
         if rows.clusters is not None:
             within = np.array([correlation_in(rows, name) for name in parts])
-            chance += np.outer(within, within) * (design_effect(rows.clusters, weights, 1.0) - 1)
+            chance += np.outer(within, within) * companions(rows.clusters, weights)
         return cls(scaled.T @ scaled, parts, chance / weights.sum(), frozenset(groups))
 
     @cached_property

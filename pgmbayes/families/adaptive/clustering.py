@@ -23,9 +23,11 @@ from scipy.special import log_expit
 
 from pgmbayes.data.design import Design, sum_by
 from pgmbayes.data.frames import added
+from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rounding import copies
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
+from pgmbayes.data.statistics.clustered import Cells, cells_of
 from pgmbayes.families.adaptive.fit import Fit
 from pgmbayes.families.adaptive.terms import column_scores
 
@@ -55,29 +57,25 @@ def pair_sums(clusters: Array, weights: Array, values: Array) -> float:
     return float(totals @ totals - (weights * values) ** 2 @ (1 / copies(weights)))
 
 
-def design_effect(clusters: Array, weights: Array, correlation: float) -> float:
-    """Return the factor by which a correlation within clusters raises the variance of a mean."""
-    pairs = pair_sums(clusters, weights, np.ones(len(weights)))
-    return 1 + correlation * pairs / max(weights**2 @ (1 / copies(weights)), 1e-300)
+def companions(clusters: Array, weights: Array) -> float:
+    """Return the mean number of other rows in a row's cluster, among some rows."""
+    alone = weights**2 @ (1 / copies(weights))
+    return pair_sums(clusters, weights, np.ones(len(weights))) / max(alone, 1e-300)
 
 
 def correlation_in(rows: Rows, name: Label) -> float:
     """Return a column's correlation within clusters: the largest of its ``column_scores``."""
-    if rows.clusters is None:
+    found = cells_of(rows, ParentSet(rows.schema[name]))
+    if found is None or found[0].companions[0] < 1e-9:
         return 0.0
-    known = rows.observed(name)
-    clusters, weights = rows.clusters[known], rows.frequencies[known]
-    if (pairs := pair_sums(clusters, weights, np.ones(len(weights)))) < 1e-9:
-        return 0.0
-    found = [pair_sums(clusters, weights, own) for own in column_scores(rows, name)[known].T]
-    return float(np.clip(max(found, default=pairs) / pairs, 0, 1))
+    scores = column_scores(found[0].rows, name)
+    return float(found[0].correlations(scores).max()) if scores.size else 1.0
 
 
 def effect_on_mean(rows: Rows, name: Label) -> float:
     """Return how many of a column's rows are worth one independent row."""
-    if rows.clusters is None:
-        return 1.0
-    return design_effect(rows.clusters, rows.frequencies, correlation_in(rows, name))
+    correlation = correlation_in(rows, name)
+    return 1 + correlation * Cells.whole(rows).companions[0] if correlation else 1.0
 
 
 def follows_clusters(rows: Rows, name: Label) -> bool:

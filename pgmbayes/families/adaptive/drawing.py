@@ -22,7 +22,7 @@ from pgmbayes.data.rounding import FEWEST_ROWS, copies
 from pgmbayes.data.schema import Array
 from pgmbayes.data.statistics.sufficient import ratio
 from pgmbayes.families.adaptive.cells import FEW_ROWS
-from pgmbayes.families.adaptive.clustering import Dependence, Noise, design_effect, plain_splits
+from pgmbayes.families.adaptive.clustering import Dependence, Noise, companions, plain_splits
 from pgmbayes.families.adaptive.fit import Fit
 from pgmbayes.families.adaptive.form import TAIL_PRIOR
 from pgmbayes.families.adaptive.tree import EXCEPTION_PRIOR
@@ -90,7 +90,7 @@ def draw_parameters(
         depth = np.where(cases < FEWEST_ROWS, weight * form.cells.excess, depth)
         worth = form.cells.trust * (ratio(weight, squares) if form.sampling else np.ones(2))
         for end, own in enumerate(form.cells.beyond(fit.x)) if correlation else ():
-            worth[end] /= design_effect(fit.clusters[own > 0], fit.weights[own > 0], correlation)
+            worth[end] /= 1 + correlation * companions(fit.clusters[own > 0], fit.weights[own > 0])
         scale = (TAIL_PRIOR - 1) * form.cells.excess + worth * depth
         shape = TAIL_PRIOR + worth * weight
         found["tail"] = (scale / rng.gamma(shape, size=(draws, 2)))[:, form.cells.open]

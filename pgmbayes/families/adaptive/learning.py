@@ -78,7 +78,7 @@ LOOSE, EXPLAINED, FEW_FOR_SCORES = 0.7, 0.08, 100
 """No trend is sought where a line leaves more than the first part of a number's spread, and the
 whole fit gains less than the second part of its log score, on more rows than the third."""
 
-CLEAR_LEAD = 0.5
+CLEAR_LEAD = 0.3
 """If a trend's main effects lead by this log score in each row, the form without it is given up."""
 
 ROUGH, STAGE = 0.5, 2

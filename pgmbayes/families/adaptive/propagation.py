@@ -39,9 +39,9 @@ SURE = -4.6
 BLOCK = 8192
 """Rows are worked on in blocks of this many, which bounds the memory and the rounding errors."""
 
-PROBES = 48
+PROBES = 32
 """The variance of a site's log odds is measured in this many directions. With more coefficients it
-is off by up to a fifth, at random. It only moves the sites: draws have the exact covariance."""
+is off by up to a quarter, at random. It only moves the sites: draws have the exact covariance."""
 
 
 def slices(lengths: Iterable[int]) -> list[slice]:
