@@ -284,10 +284,10 @@ class Subgroups:
 
     @classmethod
     def of(cls, fit: Fit) -> "Subgroups":
-        rng, count = np.random.default_rng(0), len(fit.columns)
-        values = np.array([own[:: 1 + len(own) // 2000] for own in fit.columns], np.float32)
+        rng, count, some = np.random.default_rng(0), len(fit.columns), fit.sample(2000)
+        values = np.array([own[some] for own in fit.columns], np.float32)
         parents = rng.random((count, SUBGROUPS)).argsort(axis=0)[:4]
-        unused = np.arange(len(parents))[:, None] >= rng.integers(1, 5, SUBGROUPS)
+        unused = np.arange(len(parents))[:, None] > np.arange(SUBGROUPS) // 2 % 4
         parents = np.where(unused, parents[0], parents)
         bounds = np.array([values[parents, rng.integers(values.shape[1], size=SUBGROUPS)]] * 2)
         for parent in (j for j, own in enumerate(fit.form.terms.bases) if own.knots is not None):

@@ -166,7 +166,7 @@ class Adaptive(Family, kind="adaptive"):
         rng: np.random.Generator,
         seed: int = 0,
     ) -> tuple[Approximation, "_State"]:
-        fit = learning.fit_on(self.form, parent_set, rows)
+        fit = learning.fit_on(self.form, parent_set, learning.merged(parent_set, rows))
         if state is None:
             fit.run(60, TOLERANCE / 4)
         elif moved:

@@ -250,6 +250,13 @@ class Fit:
         """The number of the table's rows to each one here."""
         return float(self.stands_for.mean())
 
+    def sample(self, count: int) -> Array | slice:
+        """Return about ``count`` rows that are spread evenly by their weights, or all of fewer."""
+        if np.ptp(self.weights) == 0:
+            return slice(None, None, 1 + len(self.weights) // count)
+        below = self.weights.cumsum()
+        return np.searchsorted(below, (np.arange(count) + 0.5) / count * below[-1])
+
     def at_sites(self, values: Array) -> Array:
         """Return the value of each site's row."""
         values = values.astype(self.sites.sign.dtype)
@@ -442,7 +449,7 @@ class Fit:
         for total, rows, place, width in zip(totals, own.rows, own.places, own.widths, strict=True):
             total[:width] += mean[place]
             total *= np.sqrt(self.weights[rows].sum() / self.weights.sum()) * (width > 1)
-        some = own.design[:: 1 + len(own.design) // 500]
+        some = own.design[self.sample(500)]
         some = some - some.mean(axis=0)
         squares = (some.T @ some / len(some)) * (totals.T @ totals)
         member = np.zeros((len(terms), len(terms.bases)))

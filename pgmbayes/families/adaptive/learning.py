@@ -81,8 +81,8 @@ whole fit gains less than the second part of its log score, on more rows than th
 CLEAR_LEAD = 0.3
 """If a trend's main effects lead by this log score in each row, the form without it is given up."""
 
-ROUGH, STAGE = 0.5, 2
-"""The tolerance of a fit to which terms are still to be added, and its steps after some were."""
+ROUGH = 0.5
+"""The tolerance of a fit to which terms are still to be added, or whose imputed cells will move."""
 
 MOST_ROWS = 20_000
 """The most rows that measure how much of a node's spread is unexplained."""
@@ -128,6 +128,23 @@ def fit_on(form: Form, parent_set: ParentSet, rows: Rows, survival: Any = None) 
     x, clusters = rows.columns[parent_set.name], _clusters(parent_set, rows)
     censored = rows.is_censored(parent_set.name)
     return Fit(form, columns, x, rows.frequencies, clusters, censored, survival)
+
+
+def merged(parent_set: ParentSet, rows: Rows) -> Rows:
+    """Return one weighted row for all that are equal in a node and its parents, if many are.
+
+    Rows of a survey or of clusters stay apart, as do those with a weight that counts no cases.
+    """
+    weights = rows.frequencies
+    if rows.design or rows.sampling is not None or (weights != np.round(weights)).any():
+        return rows
+    columns = {name: rows.columns[name] for name in parent_set.names}
+    cells = [*columns.values(), rows.is_censored(parent_set.name)]
+    keys = sum(map(np.multiply, cells, np.random.default_rng(0).random(len(cells))))
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    if len(rows) < 1000 or len(first) > 0.8 * len(rows):
+        return rows
+    return replace(replace(rows, columns=columns).take(first), weights=np.bincount(which, weights))
 
 
 def _group_parent(parent_set: ParentSet, rows: Rows) -> int | None:
@@ -219,7 +236,7 @@ class _Stages:
         effort: Effort,
         carriers: Sequence[tuple[int, ...]] = (),
     ) -> None:
-        self.fit, self.effort = fit_on(form, parent_set, rows), effort
+        self.fit, self.effort = fit_on(form, parent_set, merged(parent_set, rows)), effort
         self.dependence: Dependence | None = None
         if not len(form.regressions):
             self.fit.run(1)
@@ -260,12 +277,12 @@ class _Stages:
         strengths = fit.strengths()[1] + 2 / np.sqrt(fit.weights.sum() / fit.form.design_effect)
         expected = expected_products(fit.form.terms, strengths, effort.expected)
         sizes = {pair: own for pair, own in zip(*expected, strict=True) if pair not in self.pairs}
-        self._extend(list(sizes), EXPECTED, STAGE, list(sizes.values()))
+        self._extend(list(sizes), EXPECTED, 1, list(sizes.values()))
         for _ in range(effort.rounds):
             state = fit.regressions.design, fit.residuals(self.full), fit.strengths()[0]
             new = found_products(fit.form.terms, *state, effort.found // effort.rounds)
             if new := confirmed(fit, new, self.full) if self.dependence else new:
-                self._extend(new, FOUND, STAGE)
+                self._extend(new, FOUND, 1)
             if len(new) < 3:
                 break
 
