@@ -304,7 +304,7 @@ class Fit:
     def start_at(self, solution: Solution) -> None:
         """Set the sites from the posterior on rows that are much like these."""
         self.solution = solution
-        self.sites.precision[:] = self.sites.shift[:] = 0
+        self.sites.precision[:], self.sites.shift[:], self.sites.surprise[:] = 0, 0, np.inf
         self.odds = self.regressions.odds(solution.mean), self.regressions.variances(solution)
         self.sites.refit(*self.odds)
 

@@ -36,6 +36,10 @@ _MILLS = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
 SURE = -4.6
 """Below this log of a site's variance times its smaller chance, an expansion in them is exact."""
 
+STRIDE = 2.0
+"""A site is fitted at log odds that are at most this much more against its row than the last time.
+Further out it would pull with no curvature to stop it, and Newton's steps would diverge."""
+
 BLOCK = 8192
 """Rows are worked on in blocks of this many, which bounds the memory and the rounding errors."""
 
@@ -53,13 +57,15 @@ def slices(lengths: Iterable[int]) -> list[slice]:
 class Sites:
     """A site for each row at each split, per unit of the row's weight, split after split.
 
-    ``sign`` is -1 where a row goes left and 1 where it goes right.
+    ``sign`` is -1 where a row goes left and 1 where it goes right. ``surprise`` is how far the log
+    odds were against that way when the site was last fitted.
     """
 
     sign: Array
     weights: Array
     precision: Array
     shift: Array
+    surprise: Array
 
     @classmethod
     def started(cls, spans: Array, weights: Sequence[Array], dtype: Any = float) -> "Sites":
@@ -72,11 +78,11 @@ class Sites:
         share = (np.array(rights)[:, None] + 0.5) / np.reshape(
             [w.sum() + 1 for w in weights], (-1, 1)
         )
-        precision = share * (1 - share)
-        shift = precision * np.log(share / (1 - share)) + ([0, 1] - share)
-        by_side = np.array(np.broadcast_arrays([-1, 1], precision, shift), dtype)
-        sign, precision, shift = np.repeat(by_side.reshape(3, -1), sides.ravel(), axis=1)
-        return cls(sign, np.concatenate([[], *weights], dtype=dtype), precision, shift)
+        precision, odds, sign = share * (1 - share), np.log(share / (1 - share)), np.array([-1, 1])
+        each = sign, precision, precision * odds + ((sign > 0) - share), (-sign * odds).clip(0)
+        by_side = np.array(np.broadcast_arrays(*each), dtype).reshape(4, -1)
+        sign, *rest = np.repeat(by_side, sides.ravel(), axis=1)
+        return cls(sign, np.concatenate([[], *weights], dtype=dtype), *rest)
 
     @property
     def curvatures(self) -> Array:
@@ -94,10 +100,12 @@ class Sites:
             own = np.minimum(self.weights[part], 1) * variances[part]
             left = np.maximum(1 - own * precision, 0.02)
             mean, variance = (odds[part] - own * shift) / left, variances[part] / left
-            mass, slope, curvature = _tilted(sign * mean, variance)
+            mean = np.maximum(sign * mean, -(self.surprise[part] + STRIDE + variance))
+            self.surprise[part] = np.maximum(-mean, 0)
+            mass, slope, curvature = _tilted(mean, variance)
             spare = 1 - variance * curvature
             precision += step * (curvature / spare - precision)
-            shift += step * ((sign * slope + mean * curvature) / spare - shift)
+            shift += step * (sign * (slope + mean * curvature) / spare - shift)
             score += float(self.weights[part] @ np.log(mass))
         return score
 

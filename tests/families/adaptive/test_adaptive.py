@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit, log_expit
 
 import pgmbayes as pb
+from pgmbayes.data.rows import Rows
 from pgmbayes.families.adaptive import drawing, learning, propagation
 from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.adaptive.propagation import Regressions, Sites, solve
@@ -241,6 +242,30 @@ def test_the_sums_of_two_chunks_give_the_posterior_of_the_table(node):
     found = whole.solved(first.sums() + second.sums())
     np.testing.assert_allclose(found.mean, expected.mean, atol=1e-3)
     np.testing.assert_allclose(found.spread[0], expected.spread[0], rtol=1e-3)
+
+
+def test_a_state_in_which_a_rare_outcome_is_common_does_not_make_the_steps_diverge():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(20_000, 2))
+    y = rng.random(20_000) < np.where(x[:, 0] > 8, 0.7, 0.01)
+    frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y})
+    model = pb.fit(frame, {"y": ["a", "b"]}, families={"y": Adaptive()}, transform=None)
+    family, rows = model.record.families["y"], model.record.rows
+    fit = learning.fit_on(family.form, model.record.parent_sets["y"], rows)
+    fit.run(12)
+    assert fit.converged
+    assert expit(fit.odds[0]).sum() == pytest.approx(y.sum(), rel=0.02)
+
+
+def test_equal_rows_give_the_same_posterior_as_one_weighted_row():
+    family, parent_set, columns, _ = fitted("grade")
+    rows = Rows(None, columns).take(np.tile(np.arange(300), 4))
+    merged = learning.merged(parent_set, rows)
+    assert len(merged) <= 300
+    apart, together = (learning.fit_on(family.form, parent_set, own) for own in (rows, merged))
+    for fit in apart, together:
+        fit.run(5, 0)
+    np.testing.assert_allclose(together.solution.mean, apart.solution.mean, atol=1e-3)
 
 
 def test_a_product_of_three_parents_is_found():
