@@ -73,6 +73,9 @@ FASTEST = 0.3
 UNCERTAIN = 0.5
 """Where the log odds have a greater mean variance, the sites' curvatures are not the logistic's."""
 
+WIDENING = 0.15
+"""A prior still widens while the logs of its variances grow by this much in a pass."""
+
 INNER = 2
 """The prior takes this many steps for each pass over the rows."""
 
@@ -85,7 +88,8 @@ class Shrinkage:
 
     ``steepness`` scales the intercepts and the shared main effects. A node that its parents nearly
     determine needs far larger ones than the usual scale of log odds. The prior is not ``settled``
-    while that of an outlying state still widens, which is slow, and moves few of the rows.
+    while it still widens, overall or for one outlying state. That is slow and moves the log odds
+    little, but a fit that stopped before its end would have narrow intervals.
     """
 
     steepness: float = 1.0
@@ -156,7 +160,9 @@ class Shrinkage:
             update_factors(self.base, self.levels, np.minimum(squares, most), precision * variance)
             self._multiply()
         outlying = self.squares > OUTLYING**2 * self.common
-        self.settled = bool((self.variances < 1.2 * before)[outlying].all())
+        growth, determined = np.log(self.variances / before).clip(0), precision * variance
+        typical = growth @ determined / (determined.sum() + 1)
+        self.settled = bool(max(typical, growth.max(initial=0, where=outlying)) < WIDENING)
         for names, level in zip(self.names, self.levels, strict=True):
             self.factors.update(zip(names, level.factors.tolist(), strict=True))
 
@@ -353,7 +359,7 @@ class Fit:
                 # A rare state is few of the sites, so the greatest move counts too.
                 moves = (mean - before[0]) ** 2 / self.odds[1]
                 self.move = float(max(moves.mean(), moves.max() / GREATEST**2, 1e-20)) ** 0.5
-            settled = self.prior is None or self.prior.settled
+            settled = self.prior is None or self.prior.settled or tolerance > TOLERANCE
             coming = self.move * min(max(FASTEST, self.move / last), 1)
             self.converged = (coming <= tolerance and settled) or not len(mean)
             if self.converged or not left:
