@@ -330,10 +330,13 @@ def dispersion(fit: Fit, sums: Array, size: float) -> tuple[float, float]:
     beyond that is squared bias, as in small-area estimation (Fay and Herriot, 1979). The rows that
     chose the terms cannot show all of it, so ``DOUBT`` adds to the estimate. A node whose terms
     leave nothing to smooth has dispersion 1. ``sums`` are those of ``Subgroups``, over rows whose
-    weights add up to ``size``. The second result is what the rows alone show beyond ``LARGEST``.
+    weights add up to ``size``.
+
+    The second result is what the rows alone show beyond ``LARGEST``. In it, a subgroup counts as
+    far as it is smoothed, since one that the terms fit exactly can show no bias.
     """
     own, (common, *roots) = fit.regressions, fit.solution.roots
-    excess = stated = saved = 0.0
+    plain, saved, smoothed = np.zeros(2), 0.0, np.zeros(2)
     for split in (split for split, width in enumerate(own.widths) if width > 1):
         terms, place = sums[split].astype(common.dtype), own.places[split]
         first = terms[:, : own.widths[split]] @ roots[split]
@@ -341,15 +344,16 @@ def dispersion(fit: Fit, sums: Array, size: float) -> tuple[float, float]:
         through = (own.loadings[split] * terms[:, 1 : 1 + own.shared] - first @ cross) @ common
         admitted, total = (first**2).sum(axis=1) + (through**2).sum(axis=1), sums[split, :, 0]
         weight = fit.total.grams[1 + split][0, 0] / (total + 1)
-        excess += weight @ (sums[split, :, -1] ** 2 - (total - admitted))
-        stated += weight @ admitted
+        excess_and_stated = np.array([sums[split, :, -1] ** 2 - (total - admitted), admitted])
+        plain += excess_and_stated @ weight
+        smoothed += excess_and_stated @ (weight * (1 - admitted / (total + 1e-9)).clip(0.01))
         saved += weight @ (total - admitted)
+    excess, stated = plain
     if stated <= 0:
         return 1.0, 0.0
     doubt = DOUBT * max(1, size / fit.form.design_effect / BIAS_ROWS) ** GROWTH
-    shown = 1 + max(excess, 0) / stated
-    factor = float(np.clip(shown + doubt * saved / (stated + saved), 1, LARGEST))
-    return factor, max(float(shown) - LARGEST, 0.0)
+    factor = np.clip(1 + max(excess, 0) / stated + doubt * saved / (stated + saved), 1, LARGEST)
+    return float(factor), max(float(1 + smoothed[0] / smoothed[1] - LARGEST), 0.0)
 
 
 def widen(fit: Fit, factor: float) -> None:

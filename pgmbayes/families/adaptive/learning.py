@@ -87,6 +87,9 @@ ROUGH = 0.5
 MOST_ROWS = 20_000
 """The most rows that measure how much of a node's spread is unexplained."""
 
+MANY_ROWS = 20_000
+"""Above this, ever finer splits of a number depend on its parents."""
+
 LEAST_LOADING = 0.03
 """A split inside a duration's period that has a smaller loading is a plain probability."""
 
@@ -364,7 +367,8 @@ def outline(
     clusters = _clusters(parent_set, rows)
     cells: Cells | None = None
     # A span's bias is in proportion to its squared width, and has to fall as the noise does.
-    finer = rows.expansion**0.25
+    size = max(len(x), 1) * rows.expansion
+    finer = max(1, size / MANY_ROWS) ** 0.25
     ordered = isinstance(node, Continuous) or is_ordinal(node)
     if isinstance(node, Continuous):
         grid = grid_of(node, x[known])
@@ -377,7 +381,7 @@ def outline(
             node, grid = replace(node, center=0.0), grid and (0.0, *grid[1:])
             zero, narrow = None, EXACT
         noise = _unexplained(design, x, weights, grouping, clusters)
-        resolution = float(np.clip(noise / 2, 0.04, 1.2 * max(len(x), 1) ** -0.25)) / finer
+        resolution = float(np.clip(noise / 2, 0.04, 1.2 * size**-0.25))
         counted = x[known], weights[known] * rows.expansion
         if clusters is not None and follows_clusters(recorded, node.name):
             counted = once_per_cluster(clusters[known], *counted)
