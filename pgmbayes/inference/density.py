@@ -57,10 +57,10 @@ class Mixture:
         return Mixture(weights / weights.sum(), Student(*others))
 
     def cdf(self, z: Array) -> Array:
-        return self._weighted(self.components.cdf, z)
+        return _mixed(self.weights, self.components.cdf, z)
 
     def pdf(self, z: Array) -> Array:
-        return self._weighted(lambda at: np.exp(self.components.logpdf(at)), z)
+        return _mixed(self.weights, lambda at: np.exp(self.components.logpdf(at)), z)
 
     def mean_square(self, variable: Continuous, centre: float) -> float:
         location, scale, dof = vars(self.components).values()
@@ -72,12 +72,12 @@ class Mixture:
         within = (variable.scale * scale) ** 2 / (1 - 2 / dof)
         return float(self.weights @ (within + (variable.decode(location) - centre) ** 2))
 
-    @np.errstate(over="ignore")
-    def _weighted(self, function: Callable[[Array], Array], z: Array) -> Array:
-        total = np.empty(len(z))
-        for some in runs(len(z), len(self.weights)):
-            total[some] = function(z[some, None]) @ self.weights
-        return total
+
+@np.errstate(over="ignore")
+def _mixed(weights: Array, function: Callable[[Array], Array], z: Array) -> Array:
+    """Return the weighted sum, at each of ``z``, of a function that has an axis of components."""
+    parts = (function(z[some, None]) @ weights for some in runs(len(z), len(weights)))
+    return np.concatenate([np.zeros(0), *parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +123,7 @@ class Blend:
     def _weighted(self, function: Callable[[Any], Array], z: Array) -> Array:
         if len(self.weights) > 1 or self.parents:
             return np.array([(function(at) * self.weights).sum() for at in z])
-        parts = [
-            function(z[some, None]) @ self.weights[0] for some in runs(len(z), self.weights.size)
-        ]
-        return np.concatenate([np.zeros(0), *parts])
+        return _mixed(self.weights[0], function, z)
 
 
 @dataclass(frozen=True, eq=False)

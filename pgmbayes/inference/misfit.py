@@ -290,20 +290,13 @@ def discrepancy_of(
 
     A column of a ``population`` is a condition, whose terms are averaged over its rows.
     """
-    averaged = [
-        name
-        for name in graphs[0].schema
-        if population is not None
-        and name not in evidence.values
-        and population.observed(name).any()
-    ]
+    others = [name for name in graphs[0].schema if name not in evidence.values]
+    averaged = [n for n in others if population is not None and population.observed(n).any()]
     known = replace(evidence, values={**dict.fromkeys(averaged, 0), **evidence.values})
     if (misfit := _needed(estimated, graphs, names, known, bool(spread))) is None:
         return None
     schema, observed = graphs[0].schema, [n for n in evidence.names if n not in evidence.cut]
-    upstream = set().union(
-        *(_ancestors(graph, [*names, *observed], evidence.cut) for graph in graphs)
-    )
+    upstream = {n for graph in graphs for n in _ancestors(graph, [*names, *observed], evidence.cut)}
     conditions = [n for n in evidence.names if n not in evidence.cut or n in upstream]
     loadings = {name: misfit.loadings(schema[name], evidence) for name in conditions}
     if population is not None:
@@ -332,9 +325,8 @@ def row_variances(
     found = misfit.variance(SHARE, outcome, loads)
     if misfit.target in loads:
         del loads[misfit.target]
-        found = np.where(
-            rows.observed(misfit.target), found, misfit.variance(SHARE, outcome, loads)
-        )
+        without = misfit.variance(SHARE, outcome, loads)
+        found = np.where(rows.observed(misfit.target), found, without)
     return found * ~counted
 
 

@@ -71,14 +71,9 @@ class Question:
 
     @cached_property
     def plan(self) -> Plan:
-        wanted = self.groups
-        if self.blocks:
-            wanted = tuple(
-                tuple(dict.fromkeys(group[:-1] + self.blocks[group[-1]].scope))
-                if group[-1] in self.blocks
-                else group
-                for group in self.groups
-            )
+        scopes = {(name,): block.scope for name, block in self.blocks.items()}
+        spread_out = (group[:-1] + scopes.get(group[-1:], group[-1:]) for group in self.groups)
+        wanted = tuple(tuple(dict.fromkeys(own)) for own in spread_out) if scopes else self.groups
         return plan_for(self.graph, self.evidence, wanted, self.engine, whole=self.whole)
 
     def solve(self, parameters: Parameters) -> tuple[Array, list[Array]]:

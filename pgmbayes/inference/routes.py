@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -245,9 +245,8 @@ def _pointing_to_simulation() -> Iterator[None]:
     try:
         yield
     except TooLarge as error:
-        raise TooLarge(
-            *error.args, Advice("Or pass {engine} for an approximate answer.", engine="simulation")
-        ) from None
+        way = Advice("Or pass {engine} for an approximate answer.", engine="simulation")
+        raise TooLarge(*error.args, way) from None
 
 
 @dataclass(frozen=True)
@@ -274,12 +273,9 @@ def _chained(source: Source, evidence: Evidence, names: Iterable[Label], engine:
     if not gates:
         return source
     wider = graph.remembered(("chains", gates), lambda: _with_links(graph, gates))
-    point, draws = source.point, source.draws
-    return replace(
-        source,
-        point=_linked(point, wider, gates) if point and point.size == 1 else None,
-        draws=draws and _linked(draws, wider, gates),
-    )
+    point, draws = source.point, source.draws and _linked(source.draws, wider, gates)
+    point = _linked(point, wider, gates) if point and point.size == 1 else None
+    return replace(source, point=point, draws=draws)
 
 
 def _is_large(parameters: Parameters, evidence: Evidence, name: Label) -> bool:
@@ -341,14 +337,11 @@ def exact_marginals(
         parts = found()[place].accuracy.parts
         return np.zeros((tables[place].size, 0)) if parts is None else parts
 
-    return [
-        Found(
-            table,
-            partial(lambda place: found()[place].drawing(), place),
-            Accuracy(errors=None if closed else partial(errors, place)),
-        )
-        for place, table in enumerate(tables)
-    ]
+    def drawing(place: int) -> Array:
+        return found()[place].drawing()
+
+    accuracies = (Accuracy(errors=None if closed else partial(errors, i)) for i in count())
+    return list(map(Found, tables, (partial(drawing, i) for i in count()), accuracies))
 
 
 def _planned(source: Source, evidence: Evidence, names: list[Label], engine: Engine) -> list[Found]:

@@ -307,14 +307,10 @@ class Grid:
     def totals(self, table: Table, weights: Array | None = None) -> Array:
         """Return the rows' count, sum and sum of squares: ``(3, subgroups, outcomes)``."""
         size, step = len(next(iter(table.values()))), BLOCK // max(len(self.subgroups), 1) + 1
-        blocks = (slice(start, start + step) for start in range(0, max(size, 1), step))
-        parts = (
-            self._totals(
-                {n: own[b] for n, own in table.items()}, None if weights is None else weights[b]
-            )
-            for b in blocks
-        )
-        found = np.asarray(sum(parts))
+        blocks = [slice(start, start + step) for start in range(0, max(size, 1), step)]
+        parts = ({name: own[block] for name, own in table.items()} for block in blocks)
+        shares = (None if weights is None else weights[block] for block in blocks)
+        found = np.asarray(sum(map(self._totals, parts, shares)))
         if table is self.real and self.sample is not None:
             for name in self.sample.censored.keys() & table.keys():
                 self._by_kaplan_meier(found, name, self.sample.censored[name])

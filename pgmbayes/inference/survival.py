@@ -272,18 +272,13 @@ class Survival(Displayed):
         values = np.vstack([np.column_stack(own) for own in found])
         labels = [label if len(self.by) > 1 else (label,) for label in self.curves]
         count = len(values) // len(labels)
-        levels = [
-            pd.Index([label[place] for label in labels], name=name, tupleize_cols=False).repeat(
-                count
-            )
-            for place, name in enumerate(self.by)
-        ]
+        named = zip(self.by, zip(*labels, strict=True), strict=False)
+        levels = [pd.Index(own, name=n, tupleize_cols=False).repeat(count) for n, own in named]
         if times is not None:
             levels.append(times.take(np.tile(np.arange(count), len(labels))))
         levels = levels or [pd.Index([self.variable], tupleize_cols=False)]
-        return pd.DataFrame(
-            values, pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0], columns
-        )
+        index = pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0]
+        return pd.DataFrame(values, index, columns)
 
     def __repr__(self) -> str:
         band = f", {100 * self.prob:g}% credible interval" if self.uncertain else ""
@@ -331,12 +326,8 @@ class Knots:
         """Take the edges of the family's periods, or else many times, and add ``extra`` ones."""
         name, end = variable.name, followed_to(variable)
         if (cells := getattr(source.main.drawn(name).family, "periods", None)) is None:
-            times = [
-                -BESIDE * variable.scale,
-                *np.linspace(0, end, 41),
-                *end * 0.8 ** np.arange(30),
-            ]
-            return cls(variable, np.unique([*times, *extra]))
+            times = [*np.linspace(0, end, 41), *end * 0.8 ** np.arange(30)]
+            return cls(variable, np.unique([-BESIDE * variable.scale, *times, *extra]))
         origin, step, decimals = cells.grid or (0.0, 0.0, 12)
         times, extra = np.minimum(variable.decode(cells.edges[:-1]) - step / 2, end), [*extra, end]
         if step:

@@ -15,7 +15,7 @@ from tests.benchmarks.peers import heading, public_data, row
 from tests.benchmarks.timing import own_time
 
 NETWORKS = "alarm insurance hailfinder hepar2 win95pts andes pigs water pathfinder mildew diabetes"
-CASES = 10
+CASES = 6
 PGMPY_SECONDS = 2
 
 
@@ -80,7 +80,7 @@ def pgmpy_seconds(network, given):
 
 
 def all_marginals(network):
-    """Seconds, as ours and theirs: the first question, the second, and the mean of later ones.
+    """Seconds, as ours and theirs: a row for each question in turn.
 
     Every question observes other nodes. pyAgrum counts with one thread or all, whichever is faster.
     """
@@ -92,7 +92,7 @@ def all_marginals(network):
         theirs = [own_time(partial(agrum, engine, names, given)) for engine in engines]
         assert all(abs(p - theirs[0][1][name][0]) < 1e-9 for name, p in answers.items())
         times.append([mine, *(seconds for seconds, _ in theirs)])
-    times = np.array([*times[:2], np.mean(times[2:], axis=0)])
+    times = np.array(times)
     return np.column_stack([times[:, 0], times[:, 1:].min(axis=1)])
 
 
@@ -134,17 +134,17 @@ def milliseconds(seconds):
 
 def main(arguments):
     names = [word for word in arguments if not word.startswith("--")] or NETWORKS.split()
-    heading("Network", "First", "Second", "Later", "Times as fast", "pgmpy")
+    heading("Network", "First", "Second", "Sixth", "Times as fast", "In the worst call", "pgmpy")
     ratios = []
     for name in names:
         network = read(name)
         times, given = all_marginals(network), next(evidence_sets(network))
         slowest = "" if "--no-pgmpy" in arguments else pgmpy_seconds(network, given)
-        ratios.append(times[:, 1] / times[:, 0])
-        pairs = (" / ".join(map(milliseconds, pair)) for pair in times)
-        row(name, *pairs, f"{ratios[-1][-1]:.1f}", slowest)
-    row("Times as fast, geometric mean", *np.exp(np.log(ratios).mean(axis=0)).round(1), "", "")
-    row("Times as fast, at worst", *np.min(ratios, axis=0).round(1), "", "")
+        each = times[:, 1] / times[:, 0]
+        ratios.append([np.exp(np.log(each[1:]).mean()), each.min()])
+        pairs = (" / ".join(map(milliseconds, pair)) for pair in times[[0, 1, -1]])
+        row(name, *pairs, *np.round(ratios[-1], 1), slowest)
+    row("Geometric mean", "", "", "", *np.exp(np.log(ratios).mean(axis=0)).round(1), "")
     over_draws()
 
 

@@ -29,6 +29,14 @@ TABLES = {
 }
 """Rows, each attribute's states, classes and, if they are fewer, the training rows."""
 
+REAL = {
+    "vehicle, ABN": ("tables/vehicle.csv", "Class", pb.learn),
+    "letter, ABN": ("tables/letter.csv", "class", pb.learn),
+    "NMES1988, analysis": ("populations/NMES1988.csv.gz", "insurance", pb.analyze),
+    "wa_churn, analysis": ("populations/wa_churn.csv.gz", "churn", pb.analyze),
+}
+"""Each table's file and target, and what is fitted to at most 3,000 of its rows."""
+
 
 def tree_network(sizes, classes, rng):
     """A class and a random tree of attributes with so many states each; 0 is continuous."""
@@ -69,17 +77,28 @@ def compare(label, posterior, complete, gapped, theirs=""):
     row(label, f"{1000 * whole:,.0f}", theirs, f"{1000 * partly:,.0f}", f"{partly / whole:.1f}")
 
 
+def is_wanted(label):
+    return not sys.argv[1:] or any(word in label for word in sys.argv[1:])
+
+
 def main():
     heading("Rows x attributes", "Complete, ms", "bnlearn, ms", "With empty cells, ms", "Ratio")
-    frame = pd.read_csv(public_data() / "studies" / "gapminder.csv.gz")
-    compare("gapminder", pb.learn(frame, "continent").conjugate(), frame.dropna(), frame)
+    for label, (path, target, method) in REAL.items():
+        if is_wanted(label):
+            frame = pd.read_csv(public_data() / path)
+            fitted = method(frame.sample(frac=1, random_state=0)[:3000], target)
+            rows = frame.sample(5000 if method is pb.learn else 1000, replace=True, random_state=1)
+            gapped = with_empty_cells(rows.reset_index(drop=True), np.random.default_rng(0))
+            compare(label, fitted.conjugate() if method is pb.learn else fitted, rows, gapped)
     for label, (rows, sizes, classes, *fewer) in TABLES.items():
-        if sys.argv[1:] and not any(word in label for word in sys.argv[1:]):
+        if not is_wanted(label):
             continue
         rng = np.random.default_rng(0)
         network = tree_network(sizes, classes, rng)
         frame = network.simulate(rows, seed=0)
-        posterior = pb.fit(frame[: min([rows, *fewer])], network.dag, target="c").conjugate()
+        posterior = pb.fit(
+            frame[: min([rows, *fewer])], network.dag, target="c", clusters=False
+        ).conjugate()
         timed = all(sizes) and len(sizes) <= 100 and shutil.which("Rscript")
         theirs = f"{1000 * bnlearn_seconds(frame):,.0f}" if timed else ""
         compare(label, posterior, frame, with_empty_cells(frame, rng), theirs)

@@ -22,7 +22,7 @@ def warmed(asked):
 AS_IF = {
     "small": {"SMALL_TREE": 10**6},
     "sparse": {"SMALL_TREE": 0, "SPARSE_CELL": 0},
-    "large": {"SMALL_TREE": 0, "SPARSE_CELL": 0, "SMALL_CLIQUE": -100, "NARROW_MAPS": 0},
+    "large": {"SMALL_TREE": 0, "SPARSE_CELL": 0, "SMALL_CLIQUE": -100},
     "sliced": {"SMALL_TREE": 0, "SPARSE_CELL": 10**6},
 }
 

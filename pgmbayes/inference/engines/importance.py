@@ -301,7 +301,7 @@ class Run:
     def point(self) -> tuple[Array, Array]:
         """The mean network's outputs, and what each group of particles adds to their error."""
         sampler, weights = self.sampler, self.particles.weights.reshape(GROUPS, -1)
-        sums, each = [], BATCH // GROUPS
+        sums, each = list[Array](), BATCH // GROUPS
         for part in map(self.particles.take, runs(weights.size, 1, BATCH)):
             own = self.particles.weights[len(sums) * BATCH :][:BATCH].reshape(GROUPS, each)
             values = (v.reshape(-1, GROUPS, each) for v in sampler.values(sampler.mean, part))

@@ -28,7 +28,7 @@ from pgmbayes.inference.factors.factor import factor_of
 from pgmbayes.inference.factors.parameters import Parameters
 from pgmbayes.inference.planning.graph import Cluster, Graph
 from pgmbayes.inference.summaries import GOLDEN, kish_size
-from pgmbayes.logs import log, log_sum, normalised
+from pgmbayes.logs import LOWEST, log, log_sum, normalised
 
 MOST_COMPLETIONS, MOST_WORK = 1024, 2**18
 """A row is summed exactly up to this number of completions, and of terms over all draws."""
@@ -101,9 +101,7 @@ def completed(
     return [{name: column[at] for name, column in columns.items()} for at in range(draws)], sizes
 
 
-def counted_cpds(
-    graph: Graph, cells: Cells, target: Label | None, whole: bool
-) -> dict[Label, Array]:
+def counted_cpds(graph: Graph, cells: Cells, target: Label, whole: bool) -> dict[Label, Array]:
     """Return, by node, the rows in which its CPD counts.
 
     Barren nodes are left out and, unless ``whole``, so are the CPDs that cannot move the target.
@@ -182,8 +180,12 @@ class Branches:
         """Fill in some nodes of one unfilled particle for each row."""
         found = Branches(rows, np.arange(len(rows)), np.full(len(rows), np.inf), count, levels)
         for name in names:
-            found = found._branched(mean, name)
-        return found
+            active, hidden = ({name: own[name][found.row]} for own in (rows.active, rows.hidden))
+            particles = replace(found.particles, active=active, hidden=hidden, summed={})
+            found = replace(found, particles=particles)._branched(mean, name)
+        cells, logs = found.particles.cells, found.particles.log_weights
+        particles = replace(rows.take(found.row), cells=cells, log_weights=logs)
+        return replace(found, particles=particles)
 
     @cached_property
     def lengths(self) -> Array:
@@ -229,9 +231,8 @@ class Branches:
         is_even = kish_size(self.weights) > EVEN_ENOUGH * self.lengths
         kept = (is_even | (2 * self.lengths <= self.count))[:, None]
         spare = self.count - kept * self.lengths[:, None]
-        weights = self.weights + ~self.weights.any(axis=1, keepdims=True) * self.by_row(
-            1 / self.lengths[self.row], 0.0
-        )
+        logs = np.maximum(self.particles.log_weights, LOWEST)  # An impossible row keeps some too.
+        weights = normalised(self.by_row(logs, -np.inf), -1)
         reached = np.floor(spare * weights.cumsum(axis=1) + 0.5).astype(np.intp)
         times = (kept + np.diff(reached, prepend=0))[self.row, self.place]
         # A light particle that outlives the others of its stretch takes the weight of them all.
@@ -243,11 +244,8 @@ class Branches:
         particles = replace(particles, log_weights=particles.log_weights - np.log(shares[parent]))
         samples = self.samples[parent] / times[parent]
         samples = np.where((marked & (states == 0))[parent], np.minimum(samples, 1.0), samples)
-        return (
-            replace(self, particles=particles, row=self.row[parent], samples=samples),
-            number,
-            times[parent],
-        )
+        found = replace(self, particles=particles, row=self.row[parent], samples=samples)
+        return found, number, times[parent]
 
     def _branched(self, mean: Parameters, name: Label) -> "Branches":
         """List a hidden cell's states where there is room, and otherwise draw it in strata."""
@@ -257,18 +255,16 @@ class Branches:
         has_room = self.lengths * states <= self.count
         copies, number, times = self.copied(hidden, states * (hidden & has_room[self.row]))
         particles, column = copies.particles, copies.particles.columns[name]
-        drawn = particles.hidden[name] & ~(has_room[copies.row] & (states > 0))
-        listed = particles.hidden[name] & ~drawn
+        listed = particles.hidden[name] & has_room[copies.row] & (states > 0)
         column[listed] = number[listed]
         levels = (number + self.levels(name, copies.place - number)) / times
-        particles = replace(particles, hidden={**particles.hidden, name: drawn})
+        particles = replace(particles, hidden={name: particles.hidden[name] ^ listed})
         logs = particles.fill(mean, [name], lambda _, which: levels[which]).log_weights
         first = np.flatnonzero((number == 0) | (column != np.roll(column, 1)))
         alike = np.diff(first, append=len(column))
         merged = replace(copies.particles.take(first), log_weights=logs[first] + np.log(alike))
-        return replace(
-            self, particles=merged, row=copies.row[first], samples=copies.samples[first] * alike
-        )
+        samples = copies.samples[first] * alike
+        return replace(self, particles=merged, row=copies.row[first], samples=samples)
 
 
 def _counted(times: Array) -> tuple[Array, Array]:
@@ -352,7 +348,7 @@ def _simulated(
     states, after = graph.sizes.get(target, 1), graph.descendants(target)
     before, levels = [name for name in graph.rank if name not in after], shared_levels(graph, count)
     found = Branches.of(mean, unfilled, before, count, levels)
-    if (later := np.any([np.zeros(rows, bool), *map(unfilled.hidden.get, after)], axis=0)).any():
+    if (later := sum((unfilled.hidden[n] for n in after), np.zeros(rows)) > 0).any():
         found = found.copied(later[found.row])[0]
     common = particles = found.particles
     if target is not None:

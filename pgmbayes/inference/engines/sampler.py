@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -88,10 +88,8 @@ def _proposal_for(mean: Parameters, evidence: Evidence) -> Proposal | None:
         table = factor.logs[..., 0, 0].transpose([factor.scope.index(name) for name in scope])
         buckets[turn[scope[0]] if scope else -1].append(_Logs(scope, table))
     scopes, steps = [factor.scope for factor in factors], []
-    fitting = (
-        most for most in BUCKET_CELLS if _cells_in_all(scopes, turn, graph.sizes, most) <= ALL_CELLS
-    )
-    most = next(fitting, BUCKET_CELLS[-1])
+    cells = partial(_cells_in_all, scopes, turn, graph.sizes)
+    most = next((most for most in BUCKET_CELLS if cells(most) <= ALL_CELLS), BUCKET_CELLS[-1])
     for place, name in enumerate(order):
         bucket = buckets.pop(place)
         parts = _split([logs.scope for logs in bucket], graph.sizes, most)
@@ -320,11 +318,7 @@ class Sampler:
         """Return the probability of one variable's part of an event."""
         if name in event.likelihoods:
             mask = event.likelihoods[name]
-            return (
-                mask[columns[name]]
-                if last is None
-                else np.tensordot(mask[:, 0], last.probabilities, 1)
-            )
+            return np.tensordot(mask[:, 0], last.probabilities, 1) if last else mask[columns[name]]
         low, high = self.mean.graph.ends(event, name)
         if last is None:
             return ((low < columns[name]) & (columns[name] <= high))[:, None]

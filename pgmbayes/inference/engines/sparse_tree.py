@@ -27,8 +27,8 @@ from pgmbayes.inference.planning.plan import Engine, Plan, plan_for
 
 SMALL_CLIQUE = 1024
 """Up to this number of cells, the calls take longer than the arithmetic."""
-MOST_CELLS, NARROW_MAPS = 2**24, 2**20
-"""The most cells of a tree, and the number of kept ones past which its maps are 32-bit."""
+MOST_CELLS, MOST_KEPT = 2**24, 2**20
+"""The most cells of a tree, and the most that a sparse one keeps, since its maps are large."""
 CELLS_PER_NODE = 2_000
 """For each node, the calls on full tables take about as long as this number of their cells."""
 SPARSE_CELL, MAKING = 2.0, 2.0
@@ -85,7 +85,6 @@ class SparseTree:
         at = list(map(_reader, shapes, kept))
         cells = [slice(*ends) for ends in pairwise(accumulate(map(len, kept), initial=0))]
         potentials, depths = np.ones(cells[-1].stop), [0] * len(cells)
-        kind = np.int32 if len(potentials) > NARROW_MAPS else np.intp
         levels = defaultdict[tuple[int, int], list[_Link]](list)
         for c, clique in reversed(list(enumerate(tree.cliques))):
             for f, place in clique.factors:
@@ -93,9 +92,8 @@ class SparseTree:
                 potentials[cells[c]] *= at[c](table[..., 0, 0])
             if (seat := clique.parent) is not None:
                 shape, above = shapes[c][clique.own :], seat.clique
-                marks = possible.separators[c][..., 0, 0] if possible else np.True_
+                marks = possible.separators[c][..., 0, 0] if possible else np.array(True)
                 places = _spread(marks, shape).cumsum().reshape(shape) - 1
-                places = places.astype(kind, copy=False)
                 maps = at[c](places[(None,) * clique.own]), at[above](places[seat.spread])
                 depths[c], alone = depths[above] + 1, sum(map(len, maps)) > SMALL_CLIQUE
                 link = _Link(cells[c], maps[0], cells[above], maps[1], places.item(-1) + 1)
@@ -126,12 +124,12 @@ class SparseTree:
         for children, from_children, parents, from_parents, size in self.links:
             sent.append(message := np.bincount(from_children, held[children], size))
             if isinstance(parents, slice):
-                held[parents] *= message.take(from_parents)
+                held[parents] *= message[from_parents]
             else:
-                np.multiply.at(held, parents, message.take(from_parents))
+                np.multiply.at(held, parents, message[from_parents])
         for children, from_children, parents, from_parents, size in reversed(self.links):
             after = np.bincount(from_parents, held[parents], size)
-            held[children] *= (after / np.maximum(sent.pop(), SMALLEST)).take(from_children)
+            held[children] *= (after / np.maximum(sent.pop(), SMALLEST))[from_children]
         read, places, owners, spans = self._reading
         sums = np.bincount(places, held[read], len(owners))
         sums /= np.bincount(owners, sums)[owners]
@@ -141,17 +139,13 @@ class SparseTree:
     def _reading(self) -> tuple[Array, Array, Array, dict[Label, slice]]:
         """The homes' cells, their states, the states' variables, and the variables' states."""
         sizes = [self.sizes[name] for name in self.homes]
-        ends, (cells, states) = (
-            [*accumulate(sizes, initial=0)],
-            zip(*self.homes.values(), strict=True),
-        )
+        ends = list(accumulate(sizes, initial=0))
+        cells, states = zip(*self.homes.values(), strict=True)
         spans = dict(zip(self.homes, map(slice, ends, ends[1:]), strict=True))
         return *_gathered(cells, states, ends[:-1]), np.repeat(range(len(sizes)), sizes), spans
 
 
-def _gathered(
-    cells: Sequence[slice], maps: Sequence[Array], starts: list[int]
-) -> tuple[Array, Array]:
+def _gathered(cells: Sequence[slice], maps: Sequence[Array], starts: Any) -> tuple[Array, Array]:
     """Return the positions in some slices, and their maps plus their starts, as two arrays."""
     places = np.concatenate(maps) + np.repeat(starts, list(map(len, maps)))
     return np.concatenate([np.arange(own.start, own.stop) for own in cells]), places
@@ -212,45 +206,36 @@ class KeptTree:
         if self.parameters.graph.schema.continuous or evidence.cut:
             return None
         self._asked += 1
-        if not (self._is_small or self._asked > 1) or (plan := self._plan) is None:
+        if not (self._is_small or (self._asked > 1 and _cells(self._plan) <= MOST_CELLS)):
             return None
         with suppress(FloatingPointError):
-            if (self._is_small or self._pays(plan, evidence)) and self._tree:
+            if (self._is_small or self._pays(evidence)) and self._tree:
                 return self._tree.marginals(evidence, names)
-        factors = [_sliced(factor, evidence) for factor in self._factors]
-        log_total, tables = propagate(plan.tree, factors)
-        rank = plan.graph.rank
+        factors, rank = [_sliced(own, evidence) for own in self._factors], self._plan.graph.rank
+        log_total, tables = propagate(self._plan.tree, factors)
         return [tables[rank[name]][:, 0, 0] for name in names] if log_total > -np.inf else None
 
-    def _planned(self, order: str) -> tuple[float, Plan]:
-        """Return a heuristic's plan, after the number of its cells for each node."""
-        graph = self.parameters.graph
-        wanted = tuple([(name,) for name in graph.rank])
-        plan = plan_for(graph, Evidence(), wanted, Engine(order=order), whole=True)
-        with suppress(TooLarge):
-            return plan.triangulation.cells / len(wanted), plan
-        return math.inf, plan
+    def _planned(self, order: str) -> Plan:
+        wanted = tuple([(name,) for name in self.parameters.graph.rank])
+        return plan_for(self.parameters.graph, Evidence(), wanted, Engine(order=order), whole=True)
 
     @cached_property
     def _is_small(self) -> bool:
-        return self._planned("min-weight")[0] <= SMALL_TREE
+        return _cells(plan := self._planned("min-weight")) <= SMALL_TREE * len(plan.wanted)
 
     @cached_property
-    def _plan(self) -> Plan | None:
-        cells, plan = first = self._planned("min-weight")
-        if cells > CELLS_PER_NODE:
-            cells, plan = min(first, self._planned("weighted-min-fill"), key=lambda own: own[0])
-        return plan if cells * len(plan.wanted) <= MOST_CELLS else None
+    def _plan(self) -> Plan:
+        if _cells(plan := self._planned("min-weight")) <= CELLS_PER_NODE * len(plan.wanted):
+            return plan
+        return min(plan, self._planned("weighted-min-fill"), key=_cells)
 
     @cached_property
     def _factors(self) -> list[Factor]:
-        assert self._plan is not None
         return self._plan.factors(self.parameters, Evidence())
 
     @cached_property
     def _possible(self) -> tuple[Propagation, float]:
         """The marks of the cells that can occur, and their number."""
-        assert self._plan is not None
         found = Propagation(self._plan.tree, self._factors, POSSIBLE)
         found.collect()
         found.distribute(everywhere=True)
@@ -259,22 +244,25 @@ class KeptTree:
 
     @cached_property
     def _tree(self) -> SparseTree | None:
-        assert self._plan is not None
         with suppress(FloatingPointError):
             possible = None if self._is_small else self._possible[0]
             return SparseTree.of(self._plan, self._factors, possible)
         return None
 
-    def _pays(self, plan: Plan, evidence: Evidence) -> bool:
+    def _pays(self, evidence: Evidence) -> bool:
         """Say whether the sparse tree is quicker, counting its making at the second question."""
-        sizes, known = plan.graph.sizes, evidence.values
+        if self._possible[1] > MOST_KEPT:
+            return False
+        sizes = {**self._plan.graph.sizes, **dict.fromkeys(evidence.values, 1)}
         kept = self._possible[1] * (MAKING if self._asked == 2 else 1) * SPARSE_CELL
-        sliced = (
-            math.prod([sizes[name] for name in clique.variables if name not in known])
-            for clique in plan.tree.cliques
-        )
-        calls = CELLS_PER_NODE * len(sizes)
-        return kept <= calls or kept <= calls + sum(sliced)
+        sliced = (math.prod(map(sizes.__getitem__, c.variables)) for c in self._plan.tree.cliques)
+        return kept <= (calls := CELLS_PER_NODE * len(sizes)) or kept <= calls + sum(sliced)
+
+
+def _cells(plan: Plan) -> float:
+    with suppress(TooLarge):
+        return plan.triangulation.cells
+    return math.inf
 
 
 def _sliced(factor: Factor, evidence: Evidence) -> Factor:

@@ -264,40 +264,30 @@ class Predictive(Parameters):
     def _touching(self) -> Mapping[Label, list[Label]]:
         """The continuous nodes, joined where one is the other's parent."""
         graph = self.graph
-        touching: dict[Label, list[Label]] = {
-            name: [] for name in graph.rank if graph.is_gaussian(name)
-        }
-        for name, own in touching.items():
-            for child in filter(touching.__contains__, graph.children[name]):
-                own.append(child)
-                touching[child].append(name)
-        return touching
+        around = {name: (*graph.parents[name], *graph.children[name]) for name in graph.rank}
+        return {n: [*filter(graph.is_gaussian, around[n])] for n in around if graph.is_gaussian(n)}
 
-    def _components(self) -> Iterator[set[Label]]:
-        placed = set[Label]()
-        for name in self._touching:
-            if name not in placed:
-                yield (nodes := reachable([name], self._touching.__getitem__))
-                placed |= nodes
+    @cached_property
+    def _components(self) -> list[tuple[list[Label], int]]:
+        """The sets of nodes that can share a block and have closed forms, with their points."""
+        placed, found = set[Label](), []
+        for name in (name for name in self._touching if name not in placed):
+            placed |= (nodes := reachable([name], self._touching.__getitem__))
+            names = sorted(nodes, key=self.graph.rank.__getitem__)
+            if None not in (posteriors := [self.exact(node) for node in nodes]):
+                found.append((names, _points_for(posteriors)))
+        return found
 
     @cached_property
     def _strata(self) -> Mapping[Label, int]:
-        """The number of points of each node. Nodes that can share a block have equally many."""
-        strata: dict[Label, int] = {}
-        for nodes in self._components():
-            posteriors = [self.exact(node) for node in nodes]
-            if None not in posteriors:
-                strata |= dict.fromkeys(nodes, _points_for(posteriors))
-        return strata
+        return {name: points for names, points in self._components for name in names}
 
     @cached_property
     def _scores(self) -> Mapping[Label, Array]:
         scores: dict[Label, Array] = {}
-        for nodes in self._components():
-            names = sorted(nodes, key=self.graph.rank.__getitem__)
-            if names[0] in self._strata:
-                widths = {name: self.graph.parent_sets[name].shape[-1] for name in names}
-                scores |= normal_scores(self._touching, widths, self._strata[names[0]] // 4)
+        for names, points in self._components:
+            widths = {name: self.graph.parent_sets[name].shape[-1] for name in names}
+            scores |= normal_scores(self._touching, widths, points // 4)
         return scores
 
 
