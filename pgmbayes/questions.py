@@ -300,8 +300,8 @@ class Questions(ABC):
     ) -> dict[Label, Answer]:
         """Return an answer for every unobserved variable, from one calibration or simulation.
 
-        From the second call on, a network of tables keeps its junction tree, so that other evidence
-        is answered several times as fast.
+        A network of tables keeps its junction tree, so that later calls with other evidence are
+        several times as fast.
 
         Parameters
         ----------

@@ -71,7 +71,7 @@ class Question:
 
     @cached_property
     def plan(self) -> Plan:
-        scopes = {(name,): block.scope for name, block in self.blocks.items()}
+        scopes: dict[Scope, Scope] = {(name,): own.scope for name, own in self.blocks.items()}
         spread_out = (group[:-1] + scopes.get(group[-1:], group[-1:]) for group in self.groups)
         wanted = tuple(tuple(dict.fromkeys(own)) for own in spread_out) if scopes else self.groups
         return plan_for(self.graph, self.evidence, wanted, self.engine, whole=self.whole)

@@ -33,6 +33,8 @@ CELLS_PER_NODE = 2_000
 """For each node, the calls on full tables take about as long as this number of their cells."""
 SPARSE_CELL, MAKING = 2.0, 2.0
 """What a sparse cell costs beside a full one, and what making a tree costs beside one question."""
+MANY_NODES = 128
+"""With more nodes the second question has spent long on planning, and looks for no zeros."""
 SMALL_TREE = 200
 """A tree with at most this many cells for each node is as quick to make as a question's plan."""
 
@@ -251,7 +253,8 @@ class KeptTree:
 
     def _pays(self, evidence: Evidence) -> bool:
         """Say whether the sparse tree is quicker, counting its making at the second question."""
-        if self._possible[1] > MOST_KEPT:
+        is_early = self._asked == 2 and len(self._plan.wanted) > MANY_NODES
+        if is_early or self._possible[1] > MOST_KEPT:
             return False
         sizes = {**self._plan.graph.sizes, **dict.fromkeys(evidence.values, 1)}
         kept = self._possible[1] * (MAKING if self._asked == 2 else 1) * SPARSE_CELL
