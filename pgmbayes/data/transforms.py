@@ -29,9 +29,9 @@ _CURVES = {
     "logit": _Curve(
         lambda p: np.log(p) - np.log1p(-p),
         lambda y: 1 / (1 + np.exp(-y)),
-        lambda y: np.logaddexp(0, y) + np.logaddexp(0, -y),
+        lambda y: np.abs(y) + 2 * np.log1p(np.exp(-np.abs(y))),
     ),
-    "asinh": _Curve(np.arcsinh, np.sinh, lambda y: math.log(2) - np.logaddexp(y, -y)),
+    "asinh": _Curve(np.arcsinh, np.sinh, lambda y: -np.log(np.cosh(y))),
 }
 
 
@@ -64,7 +64,7 @@ class Transform(Stored, kind="transform"):
         x = np.maximum(self.origin + self.unit * _CURVES[self.curve].inverse(y), self._floor)
         return np.round(x) + 0.0 if self.whole and rounded else x
 
-    @np.errstate(divide="ignore", invalid="ignore")
+    @np.errstate(all="ignore")
     def log_slope(self, y: Any) -> Any:
         """Return ``ln dy/dx`` at values of this scale."""
         return _CURVES[self.curve].log_slope(y) - math.log(self.unit)

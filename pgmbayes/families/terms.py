@@ -183,7 +183,7 @@ class Basis(Stored, kind="adaptive basis"):
 
     @cached_property
     def _slopes(self) -> Array:
-        return np.diff(self.table.T) / np.diff(self.knots)  # type: ignore[arg-type]
+        return np.diff(self.table.T) / np.diff(np.asarray(self.knots))
 
 
 def _look_up(table: Array, codes: Any, xp: Any) -> Any:
@@ -331,9 +331,9 @@ class Terms(Stored, kind="adaptive terms"):
         curves = [Curve.fitted(slopes[name], columns[name], weights, knots) for name in smooth]
         return cls(tuple(basis for basis in (*main.values(), *curves) if basis and basis.width))
 
-    def with_interactions(self, pairs: Sequence[tuple[Label, Label]]) -> Self:
+    def with_interactions(self, pairs: Iterable[tuple[Label, Label]]) -> Self:
         """Add the product of each main term of one parent with each of the other, for each pair."""
-        if not pairs:
+        if not (pairs := list(pairs)):
             return self
         terms = np.arange(self.mains)
         main = {b.parents[0]: terms[b.place] for b in self.blocks if b.kind not in (Curve, None)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -27,10 +27,8 @@ from pgmbayes.model.scales import changed_for_shape
 from pgmbayes.network import Network
 from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.record import Record
-from pgmbayes.structure.methods import find_structure
+from pgmbayes.structure.methods import SearchedRows, find_structure
 from pgmbayes.structure.search import Parents, Search
-
-T = TypeVar("T")
 
 Hidden: TypeAlias = dict[Label, list[Discrete]]
 """Each hidden node, once for every number of states that it may have."""
@@ -289,12 +287,8 @@ def _structures(
 
 
 @dataclass(frozen=True, eq=False)
-class Completed:
+class Completed(SearchedRows):
     """A table to search, with each row once per state of the hidden node, by its probability."""
-
-    schema: Schema
-    target: Label | None
-    rows: Rows
 
     @classmethod
     def of(cls, rows: Rows, chances: Any, target: Label | None) -> "Completed":
@@ -302,7 +296,7 @@ class Completed:
         name, some = rows.schema.hidden[0].name, rows.take(places)
         columns = {**some.columns, name: states.astype(code_type(len(chances)))}
         weights = some.frequencies * chances[states, places]
-        return cls(rows.schema, target, replace(some, columns=columns, weights=weights))
+        return cls(replace(some, columns=columns, weights=weights), target)
 
     @classmethod
     def by(cls, record: Record) -> "Completed":
@@ -316,9 +310,6 @@ class Completed:
         network, rows = Network(record.schema, record.parent_sets, cpds), record.rows_for("This")
         logs = log_joint(network._source.main, rows, record.schema.hidden[0].name, whole=False)
         return cls.of(rows, normalised(logs[..., 0], 0), record.target)
-
-    def total(self, function: Callable[[Rows], T]) -> T:
-        return function(self.rows.with_class(self.target))
 
 
 def class_of_search(hidden: Hidden, search: Search, target: Label | None) -> Label | None:

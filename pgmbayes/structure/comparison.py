@@ -18,7 +18,7 @@ from pgmbayes.errors import PgmBayesWarning, StructureError, listing, require_wh
 from pgmbayes.families.prior import Prior
 from pgmbayes.progress import progress
 from pgmbayes.structure.dags import Arc, as_dag
-from pgmbayes.structure.methods import InMemory, find_structure
+from pgmbayes.structure.methods import SearchedRows, find_structure
 from pgmbayes.structure.regression_scores import before_choosing
 from pgmbayes.structure.search import Parents, Search
 
@@ -151,7 +151,7 @@ def bootstrap_dags(
     with progress("Repeating the search", replicates) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", PgmBayesWarning)  # The first search has given them.
         for _ in range(replicates):
-            table = InMemory(_resampled(rows, rng), target)
+            table = SearchedRows(_resampled(rows, rng), target)
             dags.append(find_structure(table, search, prior).parents)
             advance(1)
     return dags

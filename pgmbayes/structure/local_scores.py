@@ -173,9 +173,8 @@ class Batches:
         states = np.array([*(p for p in discrete if p != split), -1 if split is None else split])
         table = self._codes, self._values, self._weights, self.sizes
         count, mean, scatter = cell_moments(*table, states, self._number_of[list(numbers)])
-        return Moments(count, mean, scatter).reshaped(
-            (-1, self.sizes[split] if states[-1] >= 0 else 1)
-        )
+        cells = -1, 1 if split is None else int(self.sizes[split])
+        return Moments(count, mean, scatter).reshaped(cells)
 
     @cached_property
     def _number_of(self) -> Array:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class InMemory:
+class SearchedRows:
     """Some rows that a search reads as it would a ``Dataset``."""
 
     rows: Rows
@@ -48,7 +48,7 @@ class SearchResult:
     families: Any = None
 
 
-def find_structure(table: Dataset | InMemory, search: Search, prior: Prior) -> SearchResult:
+def find_structure(table: Dataset | SearchedRows, search: Search, prior: Prior) -> SearchResult:
     """Check the constraints against the table, and run the search."""
     schema, target = table.schema, table.target
     search.require_target(target)
@@ -90,7 +90,7 @@ def find_structure(table: Dataset | InMemory, search: Search, prior: Prior) -> S
     return SearchResult(parents, families=families)
 
 
-def _with_durations(table: Dataset | InMemory, search: Search, prior: Prior) -> SearchResult:
+def _with_durations(table: Dataset | SearchedRows, search: Search, prior: Prior) -> SearchResult:
     """Search among the other columns. A duration is no parent, so its own are chosen apart."""
     rows, target, durations = in_memory(table.rows), table.target, table.schema.durations
     if target in durations and search.is_forest:
@@ -115,7 +115,7 @@ def _with_durations(table: Dataset | InMemory, search: Search, prior: Prior) -> 
     parents: Parents = {}
     if columns:
         nodes = {name: own for name, own in prior.nodes.items() if name in columns}
-        table = InMemory(others, target if target in schema else None)
+        table = SearchedRows(others, target if target in schema else None)
         found = find_structure(table, rest, replace(prior, nodes=nodes))
         parents, families = found.parents, families if auto else dict(found.families or {})
     for name, family in stated.items():

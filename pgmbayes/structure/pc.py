@@ -237,9 +237,9 @@ def _of_regressions(groups: list[Regressions], is_split: bool, effect: float) ->
     """The statistic is scaled to its exact mean (Bartlett), so that small cells keep the level."""
     cells = [len(group.moments.count) for group in groups for _ in group.which]
     owners = np.repeat(np.arange(len(cells)), cells)
-    large = Moments(*map(np.concatenate, zip(*(group.by_set() for group in groups), strict=True)))
-    counted, width = has_spread(large), large.mean.shape[-1]
-    large = Moments(large.count * counted, large.mean, large.scatter * counted[..., None, None])
+    count, mean, scatter = map(np.concatenate, zip(*(own.by_set() for own in groups), strict=True))
+    counted, width = has_spread(Moments(count, mean, scatter)), mean.shape[-1]
+    large = Moments(count * counted, mean, scatter * counted[..., None, None])
     columns = np.arange(width)[None]
     small = (large.pooled((1,)), columns) if is_split else (large, np.delete(columns, -2, axis=1))
     deviance, mean, free = _deviance(*small, owners) - _deviance(large, columns, owners)

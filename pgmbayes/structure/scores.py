@@ -1,6 +1,6 @@
 """Structure scores of one family: what parents add to a node's log-likelihood, and their cost.
 
-Tables and linear Gaussians are scored from their sufficient statistics. ``pair_scores`` and
+Tables and linear Gaussians are scored from their sufficient statistics. ``forests`` and
 ``local_scores`` compute the same scores for many families at once.
 
 A parent set is always compared with a smaller one on the same rows, those in which the larger is

@@ -1,6 +1,6 @@
 """The searches over all DAGs: hill climbing and PC beside bnlearn's, and NOTEARS.
 
-python -m tests.benchmarks.any_dag [climb] [cells] [pc] [counts] [notears]
+python -m tests.benchmarks.any_dag [climb] [cells] [pc] [regressions] [counts] [notears]
 
 Times are CPU seconds, after a first call has loaded the compiled loops.
 """
@@ -133,6 +133,16 @@ def distance(partly_directed, truth):
     return len(set(map(frozenset, true ^ found)))
 
 
+def regressions():
+    heading("3,000 rows of", "PC: arcs", "Seconds", "Hill climbing on regressions: arcs", "Seconds")
+    for name in ["NMES1988", "HI"]:
+        frame, found = real(f"populations/{name}").sample(3000, random_state=0), []
+        for options in [{"method": "pc"}, {"method": "hill-climb", "families": "auto"}]:
+            seconds, model = cpu_time(partial(pb.learn, frame, **options), 2)
+            found += [model.dag.size(), f"{seconds:.2f}"]
+        row(name, *found)
+
+
 def counts():
     heading("CPDs", "Mean visits, poor less excellent health", "Seconds")
     frame = pd.read_csv(public_data() / "populations" / "NMES1988.csv.gz")
@@ -174,6 +184,6 @@ def notears():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pb.PgmBayesWarning)
-    parts = {part.__name__: part for part in [climb, cells, pc, counts, notears]}
+    parts = {part.__name__: part for part in [climb, cells, pc, regressions, counts, notears]}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -1,6 +1,6 @@
 """The regression families against Bambi: their posteriors on real tables, and their speed.
 
-python -m tests.benchmarks.regression_bambi [agreement] [speed]
+python -m tests.benchmarks.regression_bambi [agreement] [speed] [nodes]
 
 Both libraries use their default priors. For speed, each runs twice in a new process, and the second
 run counts, so that its caches are filled.
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import pandas as pd
 
 import pgmbayes as pb
 from tests.benchmarks.peers import heading, row
+from tests.benchmarks.timing import own_time
 
 PARENTS = ["chronic", "age", "school", "gender", "insurance"]
 CASES = {
@@ -97,7 +99,21 @@ def speed():
     row("ratio", *(f"{value:.0f}" for value in seconds["Bambi"] / seconds["pgmbayes"]))
 
 
+def nodes():
+    """Time networks of 3,000 rows, in which two nodes in three are logistic in three others."""
+    heading("nodes", "fit and posterior, s")
+    for count in (165, 1654):
+        rng, columns, dag = np.random.default_rng(0), {}, {}
+        for node in range(count):
+            dag[node] = rng.choice(node, min(node, 3), replace=False).tolist() if node % 3 else []
+            odds = sum(rng.normal() * columns[parent] for parent in dag[node])
+            columns[node] = odds > rng.logistic(size=3000) if node % 3 else rng.normal(size=3000)
+        families = {node: pb.Logistic() for node in dag if dag[node]}
+        model = partial(pb.fit, pd.DataFrame(columns), dag, families=families)
+        row(count, f"{own_time(lambda fit=model: fit().posterior(), 2)[0]:.2f}")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pb.PgmBayesWarning)
-    for part in sys.argv[1:] or ("agreement", "speed"):
-        {"agreement": agreement, "speed": speed}[part]()
+    for part in sys.argv[1:] or ("agreement", "speed", "nodes"):
+        {"agreement": agreement, "speed": speed, "nodes": nodes}[part]()

@@ -501,7 +501,7 @@ class Regression(TermOptions, Family, kind="regression"):
         """Resolve and fit the family. The log evidence is Laplace's, in standard units."""
         sample = Sample.of(parent_set, rows)
         family = self.with_groups(parent_set, sample.design).prepared(parent_set, sample)
-        start = near and carried(near.family, near.coefficients, near.extras, family)
+        start = carried(near.family, near.coefficients, near.extras, family) if near else None
         fit = family.shrunk_fit(parent_set, sample, start, ROUGH)
         (coefficients,), (extras,) = fit.target.split(fit.mode[None])
         scores = fit.log_likelihood, family._free(fit), fit.log_evidence

@@ -63,13 +63,13 @@ class Sample:
         count = rows.design.count if rows.design else 1
         size = math.prod(parent_set.configurations) * len(kept) * count
         if not parent_set.continuous and size < 2**62:
-            codes, distinct = pd.factorize(column[kept], sort=True)
-            keys = rows.cells(parent_set.discrete)[0][kept] * len(distinct) + codes
-            keys = keys if rows.clusters is None else keys * count + rows.clusters[kept]
-            groups, distinct = pd.factorize(keys, sort=True)
-            examples, weights = np.empty(len(distinct), np.intp), np.bincount(groups, weights)
+            codes = _ranked(column[kept])
+            keys = rows.cells(parent_set.discrete)[0][kept] * (codes.max(initial=0) + 1) + codes
+            groups = _ranked(keys if rows.clusters is None else keys * count + rows.clusters[kept])
+            weights = np.bincount(groups, weights).astype(float)
+            examples = np.empty(len(weights), np.intp)
             examples[groups] = kept
-            kept, weights = examples, weights.astype(float)
+            kept = examples
         columns = {parent.name: rows.columns[parent.name][kept] for parent in parent_set.parents}
         clusters = None if rows.clusters is None else rows.clusters[kept]
         return cls(column[kept], columns, weights, rows.design, clusters)
@@ -313,6 +313,13 @@ class LogPosterior:
             curvature[size:, :size] = np.hstack(list(found.mixed_curvature @ design))
             curvature[:size, size:] = curvature[size:, :size].T
         return slope, curvature
+
+
+def _ranked(values: Array) -> Array:
+    """Return each value's place among the distinct ones. Small codes need no sorting."""
+    if values.dtype.kind == "i" and values.max(initial=0) < 8 * len(values):
+        return (np.cumsum(np.bincount(values) > 0) - 1).take(values)
+    return pd.factorize(values, sort=True)[0]
 
 
 def inverse_root(curvature: Array) -> Array:
