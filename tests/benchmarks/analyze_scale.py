@@ -1,9 +1,10 @@
-"""The time and memory of ``analyze``: beside Bambi, and at ten times the rows and the columns.
+"""The time and memory of ``analyze``: beside Bambi, on larger tables, and with empty cells.
 
-python -m tests.benchmarks.analyze_scale [bambi] [growth]
+python -m tests.benchmarks.analyze_scale [bambi] [growth] [empty] [largest]
 
-The table is 3,000 rows of wa_churn, which has 20 columns. The wide table puts ten such samples side
-by side. Each case runs in a new process. Bambi's runs twice, and the second counts.
+The first table is 3,000 rows of wa_churn, which has 20 columns. A wider one puts such samples side
+by side. ``numbers`` are simulated from six factors, and a quarter of them are skewed. Each case
+runs in a new process. Bambi's runs twice, and the second counts.
 """
 
 import os
@@ -25,13 +26,30 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time() + sum(os.times()[2:4])])
 
 
-def measure(library, rows, copies):
-    """Print the fit's wall and CPU seconds, a question's mean wall seconds, and the peak MB."""
-    warnings.simplefilter("ignore")
-    _, population, target = next(populations(["wa_churn"]))
-    samples = [population.sample(rows, replace=True, random_state=k) for k in range(copies)]
+def table_of(name, rows, columns, rng):
+    """Return a table, its target, and the population of its first columns."""
+    if name == "numbers":
+        values = 0.4 * rng.normal(size=(rows, 6)) @ rng.normal(size=(6, columns))
+        values += rng.normal(size=values.shape)
+        values[:, ::4] = np.exp(values[:, ::4] / 2)
+        table = pd.DataFrame(values).add_prefix("x")
+        return table, None, table.iloc[:, :20]
+    _, population, target = next(populations([name]))
+    copies = range(columns // population.shape[1])
+    samples = [
+        population.sample(rows, replace=rows > len(population), random_state=k) for k in copies
+    ]
     parts = [s.reset_index(drop=True).add_suffix("_" * k) for k, s in enumerate(samples)]
-    table, question = pd.concat(parts, axis="columns"), np.nan
+    return pd.concat(parts, axis="columns"), target, population
+
+
+def measure(library, name, rows, columns, empty):
+    """Print the fit's wall and CPU seconds, a question's mean CPU seconds, and the peak MB."""
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng(0)
+    (table, target, population), question = table_of(name, rows, columns, rng), np.nan
+    types = column_types(table)
+    table = table.mask(rng.random(table.shape) < empty) if empty else table
     if library == "Bambi":
         import bambi
 
@@ -40,12 +58,12 @@ def measure(library, rows, copies):
         seconds = clocks() - start
     else:
         analyze, start = pb.analyze, clocks()
-        posterior = analyze(table, target, **column_types(table))
+        posterior = analyze(table, target, **types)
         seconds = clocks() - start
-        asked, start = list(questions(population, np.random.default_rng(0), 8)), clocks()
+        asked, start = list(questions(population, rng, 4)), clocks()
         for one, _ in asked:
             one.by_model(posterior)
-        question = (clocks() - start)[0] / len(asked)
+        question = (clocks() - start)[1] / len(asked)
     print(*seconds, question, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
@@ -55,13 +73,23 @@ def measured(*case):
     return [f"{float(value):.1f}" for value in output.splitlines()[-1].split()]
 
 
+CASES = {
+    "bambi": [("Bambi", "wa_churn", 3000, 20, 0)],
+    "growth": [
+        ("analyze", "wa_churn", 30_000, 20, 0),
+        ("analyze", "diamonds", 3000, 10, 0),
+        ("analyze", "diamonds", 30_000, 10, 0),
+        ("analyze", "wa_churn", 1000, 100, 0),
+        ("analyze", "numbers", 1000, 100, 0),
+    ],
+    "empty": [("analyze", "wa_churn", 3000, 20, share) for share in (0.02, 0.1)],
+    "largest": [("analyze", "numbers", 1000, 1000, 0)],
+}
+
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["bambi", "growth"]
-    cases = [("analyze", 3000, 1)]
+    parts = sys.argv[1:] or ["bambi", "growth", "empty"]
     if "bambi" in parts:
-        measured("Bambi", 3000, 1)
-        cases += [("Bambi", 3000, 1)]
-    cases += [("analyze", 30_000, 1), ("analyze", 3000, 10)] * ("growth" in parts)
-    heading("", "rows", "columns", "wall s", "CPU s", "question, s", "peak MB")
-    for library, rows, copies in cases:
-        row(library, f"{rows:,}", str(20 * copies), *measured(library, rows, copies))
+        measured(*CASES["bambi"][0])
+    heading("", "table", "rows", "columns", "empty", "wall s", "CPU s", "question, s", "peak MB")
+    for case in [("analyze", "wa_churn", 3000, 20, 0), *(c for part in parts for c in CASES[part])]:
+        row(*map(str, case), *measured(*case))
