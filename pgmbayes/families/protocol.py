@@ -123,7 +123,10 @@ class Parameter:
 
     def in_user_units(self, stored: Array) -> Array:
         """Convert what ``Values`` hold to what the user sees."""
-        standard = np.exp(stored) if self.in_logs else stored
+        return self.shown(np.exp(stored) if self.in_logs else stored)
+
+    def shown(self, standard: Any) -> Any:
+        """Convert an array or a tensor from standard units to the user's."""
         if np.ndim(self.scale) == 2:
             return standard @ self.scale.T + self.offset
         return standard if self.unitless else self.scale * standard + self.offset

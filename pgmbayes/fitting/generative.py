@@ -17,9 +17,8 @@ from pgmbayes.data.censoring import followed
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import DataError, listing
-from pgmbayes.fitting.compiler import gap_likelihoods, likelihoods, mark_left_out
+from pgmbayes.fitting.compiler import Stack, gap_likelihoods, likelihoods, mark_left_out
 from pgmbayes.fitting.gaps import observed_data
-from pgmbayes.fitting.stacking import Stack
 from pgmbayes.fitting.variables import (
     Scale,
     Tensors,

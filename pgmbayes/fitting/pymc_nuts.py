@@ -18,13 +18,11 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import PgmBayesError, suggestion
 from pgmbayes.families.abilities import Conjugate, Scored
 from pgmbayes.families.protocol import Values
-from pgmbayes.fitting.compiler import LogDensity, compact_model
+from pgmbayes.fitting.compiler import LogDensity, compact_model, stackable
 from pgmbayes.fitting.gaps import Observed
 from pgmbayes.fitting.imported import node_values
 from pgmbayes.fitting.packed.packing import Packed
 from pgmbayes.fitting.runs import Run, statistics_in
-from pgmbayes.fitting.stacking import stackable
-from pgmbayes.fitting.variables import in_user_units
 from pgmbayes.posterior.inference_data import STACKED, groups_of, pymc_names
 from pgmbayes.posterior.record import Record
 
@@ -184,7 +182,7 @@ def _starts(
                 starts[label] = value
             if label in starts and parameter.support == "real":
                 noise = pm.Uniform.dist(-JITTER, JITTER, size=parameter.shape)
-                jittered[label] = in_user_units(parameter, central[parameter.key][0] + noise)
+                jittered[label] = parameter.shown(central[parameter.key][0] + noise)
     return starts, jittered
 
 

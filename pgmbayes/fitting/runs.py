@@ -151,22 +151,18 @@ class Progress:
 
     @contextmanager
     def part(self) -> Iterator[Run]:
-        """Give the next part its own seed. Many blocks have one counter, and not a bar each."""
+        """Give the next part its own seed, and forecast the rest from its time."""
         run, started = self.run.of_part(self._done), time.monotonic()
         packed = self._done < self._blocks
-        counted = run.progressbar and packed and self._blocks > 1
         # What PyMC's compiler will take cannot be foreseen.
         waiting = threading.Timer(3 * LONG, self._say, self._still_running)
         if not (run.progressbar or packed):
             waiting.start()
         try:
-            yield replace(run, progressbar=False) if counted else run
+            yield run
         finally:
             waiting.cancel()
         self._done += 1
-        if counted:
-            end = "\n" if self._done == self._blocks else ""
-            print(f"\rSampled block {self._done} of {self._blocks}", end=end, file=sys.stderr)
         left = (self._blocks if packed else self._parts) - self._done
         self._forecast((time.monotonic() - started) * left)
 

@@ -22,6 +22,7 @@ from pgmbayes.logs import log
 from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.record import Record
 from pgmbayes.posterior.sampled import SampledPosterior
+from pgmbayes.progress import progress as bar
 
 _MERGED = {"diverging": np.any, "energy": np.sum, "lp": np.sum, "n_steps": np.max}
 _MERGED |= {"tree_depth": np.max, "step_size": np.min, "acceptance_rate": np.min}
@@ -128,11 +129,14 @@ def _run_parts(
     blocks, places = in_blocks(record, observed, fast, size)
     progress, runs, end = Progress(record, run, blocks, len(slow)), [], 0
     theta = np.empty((run.chains, run.draws, sum(block.parameters for block in blocks)))
-    for block in blocks:
-        with progress.part() as own:
-            theta[..., end : end + block.parameters], stats = _explore(block, own)
-        end += block.parameters
-        runs.append(stats)
+    # Many blocks have one bar, and not a bar each.
+    with bar("Sampling blocks", len(blocks), run.progressbar and len(blocks) > 1) as advance:
+        for block in blocks:
+            with progress.part() as own:
+                theta[..., end : end + block.parameters], stats = _explore(block, own)
+            end += block.parameters
+            runs.append(stats)
+            advance(1)
     values = unpacked(record, observed, places, theta, np.random.default_rng(run.seed))
     for component in slow:
         with progress.part() as own:

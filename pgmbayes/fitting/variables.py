@@ -70,7 +70,7 @@ class _Node:
             return _in_standard_units(parameter, shown)
         if distribution is pm.Deterministic or _has_tensor(*arguments, *options.values()):
             standard = distribution(f"standard_{label}", *arguments, dims=dims, **options)
-            pm.Deterministic(label, in_user_units(parameter, standard), dims=dims)
+            pm.Deterministic(label, parameter.shown(standard), dims=dims)
             return standard
         prior = partial(distribution.dist, *arguments, shape=parameter.shape, **options)
         return _in_standard_units(parameter, _rescaled(label, parameter, prior, dims))
@@ -81,7 +81,7 @@ class _Node:
         signs = np.sign(upper.diagonal(axis1=-2, axis2=-1))
         lower, factor = upper.mT * signs[..., None, :], pt.as_tensor(factor)[..., None]
         options: dict[str, Any] = {
-            "mu": pt.as_tensor(in_user_units(parameter, mean)),
+            "mu": pt.as_tensor(parameter.shown(mean)),
             "in_user_units": True,
         }
         options["default_transform"] = _StandardUnits(parameter)
@@ -109,9 +109,9 @@ def _rescaled(label: str, parameter: Parameter, prior: Callable, dims: Any) -> A
     return pm.CustomDist(
         label,
         pt.zeros(parameter.shape),
-        dist=lambda *_: in_user_units(parameter, prior()),
+        dist=lambda *_: parameter.shown(prior()),
         logp=logp,
-        support_point=lambda *_: in_user_units(parameter, support_point(prior())),
+        support_point=lambda *_: parameter.shown(support_point(prior())),
         signature=f"({core})->({core})",
         class_name="MvNormal" if mixed and title_of(example) == "Normal" else title_of(example),
         default_transform=_StandardUnits(parameter, inner, tuple(example.owner.inputs), whole=True),
@@ -141,7 +141,7 @@ class _StandardUnits(ValueTransform):
 
     def backward(self, value: Any, *_: Any) -> Any:
         standard = self.inner.backward(value, *self.inputs) if self.inner else value
-        return in_user_units(self.parameter, standard)
+        return self.parameter.shown(standard)
 
     def log_jac_det(self, value: Any, *_: Any) -> Any:
         if not self.whole:
@@ -162,12 +162,6 @@ def _log_volume(parameter: Parameter) -> float:
 def _matrix(parameter: Parameter) -> Array:
     scale = parameter.scale
     return scale if np.ndim(scale) == 2 else np.eye(parameter.shape[-1]) * scale
-
-
-def in_user_units(parameter: Parameter, standard: Any) -> Any:
-    """Convert a parameter's tensor from standard units."""
-    scale = parameter.scale
-    return (standard @ scale.T if np.ndim(scale) == 2 else standard * scale) + parameter.offset
 
 
 def _in_standard_units(parameter: Parameter, shown: Any) -> Any:

@@ -19,8 +19,7 @@ from pgmbayes.data.typing.options import ColumnOptions
 from pgmbayes.errors import Advice, DataError, PgmBayesError, StructureError, listing, plain, warn
 from pgmbayes.families.abilities import Conjugate
 from pgmbayes.families.cpd import cpd_of
-from pgmbayes.families.default_priors import class_dirichlet, class_regression
-from pgmbayes.families.prior import Prior
+from pgmbayes.families.prior import Prior, class_dirichlet, class_regression
 from pgmbayes.inference.likelihood import log_joint
 from pgmbayes.logs import normalised
 from pgmbayes.model.scales import changed_for_shape

@@ -19,7 +19,7 @@ from pgmbayes.families.prior import Prior
 from pgmbayes.progress import progress
 from pgmbayes.structure.dags import Arc, as_dag
 from pgmbayes.structure.methods import SearchedRows, find_structure
-from pgmbayes.structure.regression_scores import before_choosing
+from pgmbayes.structure.scores import before_choosing
 from pgmbayes.structure.search import Parents, Search
 
 

@@ -23,7 +23,7 @@ from pgmbayes.progress import progress
 from pgmbayes.structure import subsets
 from pgmbayes.structure.exact import ParentLists, Permitted, cost_of_set, scored
 from pgmbayes.structure.local_scores import LocalScores, Places, as_mask, prepared
-from pgmbayes.structure.regression_scores import before_choosing
+from pgmbayes.structure.scores import before_choosing
 from pgmbayes.structure.search import Parents, Search, in_column_order
 
 EXACT_VARIABLES, EXACT_SETS = 18, 600_000

@@ -21,15 +21,16 @@ from pgmbayes.data.schema import Array, Continuous, Discrete, Label, Variable
 from pgmbayes.data.statistics.pairs import Attributes, Pairs
 from pgmbayes.data.statistics.sufficient import Counts, Moments, Statistics, ratio
 from pgmbayes.errors import Advice, TooLarge, warn
-from pgmbayes.families.default_priors import (
+from pgmbayes.families.dirichlet import Dirichlet
+from pgmbayes.families.normal_inverse_gamma import NO_SPREAD, has_spread, least_squares
+from pgmbayes.families.prior import (
+    Prior,
     backoff_priors,
     pooled_variance,
+    pseudo_count,
     residuals,
     scaled_regression,
 )
-from pgmbayes.families.dirichlet import Dirichlet
-from pgmbayes.families.normal_inverse_gamma import NO_SPREAD, has_spread, least_squares
-from pgmbayes.families.prior import Prior, pseudo_count
 from pgmbayes.structure.scores import (
     between_clusters,
     categorical_log_likelihood,

@@ -19,19 +19,19 @@ from pgmbayes.data.parent_set import MAX_CELLS, ParentSet
 from pgmbayes.data.rows import Rows, code_type
 from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.data.statistics.sufficient import Moments, outer, ratio, summarise
-from pgmbayes.families.default_priors import pooled_variance, residuals
 from pgmbayes.families.normal_inverse_gamma import NO_SPREAD
-from pgmbayes.families.prior import Prior
+from pgmbayes.families.prior import Prior, pooled_variance, residuals
 from pgmbayes.families.protocol import Family
 from pgmbayes.structure.kernels import cell_moments, eliminate, table_gains
-from pgmbayes.structure.regression_scores import RegressionScores, scored_families
 from pgmbayes.structure.scores import (
+    RegressionScores,
     between_clusters,
     cluster_penalty,
     conjugate_prior,
     gain,
     parameters_between,
     penalty,
+    scored_families,
     too_scant,
 )
 from pgmbayes.structure.search import Search

@@ -15,7 +15,7 @@ from pgmbayes.errors import Advice, DataError
 from pgmbayes.families.hazards import Hazards
 from pgmbayes.families.prior import Prior
 from pgmbayes.structure.durations import Durations, in_memory
-from pgmbayes.structure.regression_scores import restricted
+from pgmbayes.structure.scores import restricted
 from pgmbayes.structure.search import Parents, Search, in_column_order, parents_of
 
 T = TypeVar("T")

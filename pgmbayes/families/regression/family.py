@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import chain, combinations
@@ -26,7 +26,7 @@ from pgmbayes.families.protocol import (
     PyMCNode,
     Values,
 )
-from pgmbayes.families.regression.groups import fit_groups
+from pgmbayes.families.regression.groups import fit_groups, metropolis
 from pgmbayes.families.regression.importance import resample, skewed
 from pgmbayes.families.regression.laplace import (
     ROUGH,
@@ -44,7 +44,6 @@ from pgmbayes.families.regression.likelihood import (
     NumericLikelihood,
     Sample,
 )
-from pgmbayes.families.regression.metropolis import metropolis
 from pgmbayes.families.regression.stepwise import Mode, carried
 from pgmbayes.families.terms import MOST_INDICATORS, Block, Curve, Terms
 
@@ -550,13 +549,28 @@ class Regression(TermOptions, Family, kind="regression"):
     def scores(
         self, parent_set: ParentSet, values: Values, found: Array, x: Array
     ) -> tuple[Array, Values]:
-        """Differentiate each row's log density in the predictors and in the other parameters."""
+        """Differentiate each row's log density at one draw, by central differences.
 
-        def log_density(values: Values, found: Array) -> Array:
-            return self.given_predictors(parent_set, values, found).logpdf(x[:, None])
+        Return the derivatives in the predictors, ``(predictors, rows)``, and those in the positive
+        parameters, with the rows in front. A row that is impossible has the derivative 0.
+        """
 
-        keys = [p.key for p in self.parameters(parent_set) if p.support != "real" and not p.hyper]
-        return _central_differences(log_density, values, found, keys)
+        def slope(up: tuple[Values, Array], down: tuple[Values, Array], step: float) -> Array:
+            ends = (self.given_predictors(parent_set, *at) for at in (up, down))
+            high, low = (end.logpdf(x[:, None]) for end in ends)
+            change = np.subtract(high, low, out=np.zeros(high.shape), where=np.isfinite(high))
+            return change[:, 0] / (2 * step)
+
+        others, described = {}, self.parameters(parent_set)
+        for key in (p.key for p in described if p.support != "real" and not p.hyper):
+            value, columns = values[key], []
+            for step in np.diag(STEP * value.ravel()).reshape(-1, *value.shape):
+                up, down = (({**values, key: end}, found) for end in (value + step, value - step))
+                columns.append(slope(up, down, step.sum()))
+            others[key] = np.stack(columns, axis=1).reshape(-1, *value.shape[1:])
+        steps = STEP * np.eye(len(found))[:, :, None, None]
+        slopes = [slope((values, found + step), (values, found - step), STEP) for step in steps]
+        return np.array(slopes), others
 
     def _design(self, parent_set: ParentSet, parents: Columns) -> Array:
         columns = {parent.name: parents[parent.name] for parent in parent_set.parents}
@@ -663,31 +677,3 @@ class Regression(TermOptions, Family, kind="regression"):
 
 def _effect_labels(parent: Discrete, parts: Sequence[str]) -> list[str]:
     return [f"group_effect({part} | {parent.name}={s})" for s in parent.states for part in parts]
-
-
-def _central_differences(
-    log_density: Callable[[Values, Array], Array], values: Values, found: Array, keys: Iterable[str]
-) -> tuple[Array, Values]:
-    """Differentiate ``log_density(values, found)``, of the shape ``(rows, 1)``, at one draw.
-
-    Return the derivatives in the predictors, ``(predictors, rows)``, and those in the positive
-    parameters ``keys``, with the rows in front. A row that is impossible has the derivative 0.
-    """
-
-    def half_change(up: Array, down: Array) -> Array:
-        return np.subtract(up, down, out=np.zeros(up.shape), where=np.isfinite(up))[:, 0] / 2
-
-    others = {}
-    for key in keys:
-        value, columns = values[key], []
-        for step in np.diag(STEP * value.ravel()).reshape(-1, *value.shape):
-            ends = (
-                log_density({**values, key: end}, found) for end in (value + step, value - step)
-            )
-            columns.append(half_change(*ends) / step.sum())
-        others[key] = np.stack(columns, axis=1).reshape(-1, *value.shape[1:])
-    slopes = [
-        half_change(log_density(values, found + step), log_density(values, found - step))
-        for step in STEP * np.eye(len(found))[:, :, None, None]
-    ]
-    return np.array(slopes) / STEP, others

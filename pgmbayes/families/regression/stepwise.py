@@ -6,6 +6,7 @@ parent that could be added, and Wald's test of every one that could be removed.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Label
 from pgmbayes.families.regression.likelihood import Derivatives, LogPosterior, Sample, inverse_root
 
-TESTED_COLUMNS = 32
-"""About how many new columns are tested together. The work grows with their square."""
+TESTED_TOGETHER = 12
+"""The new parents that are tested in one design. The work grows with their square."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Mode:
         widths = {b.parents[0]: b.place.stop - b.place.start for b in blocks}
         covariance = root[slopes] @ root[slopes].T
         found = self._by_parent(widths, point[slopes], covariance, -1)
-        for columns in _in_batches(others):
+        while columns := dict(islice(others, TESTED_TOGETHER)):
             found |= self._score_tests(target, by_row, root, columns)
         return found
 
@@ -102,14 +103,3 @@ def carried(old: Any, coefficients: Array, extras: Array, new: Any) -> Array:
         if same.shape == found[:, block.place].shape:
             found[:, block.place] = same
     return np.append(found[:, first:], extras)
-
-
-def _in_batches(others: Iterator[tuple[Label, Array]]) -> Iterator[dict[Label, Array]]:
-    batch: dict[Label, Array] = {}
-    for name, columns in others:
-        batch[name] = columns
-        if sum(map(len, batch.values())) >= TESTED_COLUMNS:
-            yield batch
-            batch = {}
-    if batch:
-        yield batch
