@@ -38,8 +38,8 @@ def chromium_seconds():
     return sum(sum(child.cpu_times()[:2]) for child in own)
 
 
-def opened(browser, source, path):
-    source.write_explorer(path, small_cells=True)
+def opened(browser, source, path, **options):
+    source.write_explorer(path, **options)
     reader = Reader(browser.new_page()).open(f"{path.as_uri()}#view=network", (1366, 800))
     reader.wait()
     return reader
@@ -74,7 +74,7 @@ def simulation(browser, path):
     for table, (target, scenarios) in TABLES.items():
         rows = pd.read_csv(public_data() / "populations" / f"{table}.csv.gz")
         posterior = pb.analyze(rows.sample(3000, random_state=0), target)
-        reader = opened(browser, posterior, path)
+        reader = opened(browser, posterior, path, small_cells=True)
         for given in scenarios:
             set_up(reader, given)
             reader.page.reload()
