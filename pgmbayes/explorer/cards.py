@@ -19,6 +19,7 @@ from pgmbayes.data.transforms import normal_rule
 from pgmbayes.decisions.strategy import Problem
 from pgmbayes.explorer.forms import Json, finite
 from pgmbayes.explorer.formulas import recorded
+from pgmbayes.inference.engines.importance import LONG_TAIL
 from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.survival import end_of
@@ -151,7 +152,8 @@ def _axis(sample: pd.Series, last: float = math.inf) -> Json:
         return {"edges": (edges := round_edges(0, last, BINS))[edges < last], "last": last}
     values: Array = sample[np.isfinite(sample)].to_numpy(float)
     whole = np.ptp(values) > 0.5 and np.abs(values - values.round()).max() < 1e-6
-    return {"edges": bulk_edges(values.round() if whole else values, BINS, TAIL), "whole": whole}
+    edges = bulk_edges(values.round() if whole else values, BINS, TAIL)
+    return {"edges": edges, "whole": whole, "longTail": sample.kurt() + 3 > LONG_TAIL}
 
 
 def arrange_cards(source: Network | Posterior, cards: list[Json]) -> Json:

@@ -24,12 +24,7 @@ const jobs = new Map();
 /** Return the work on a scenario. Recent ones are kept, so that an undo or a pin costs nothing. */
 function jobFor(model, findings) {
   const key = JSON.stringify(findings);
-  const job = jobs.get(key) ?? {
-    findings,
-    steps: solution(model, findings),
-    answer: null,
-    done: false,
-  };
+  const job = jobs.get(key) ?? { findings, steps: solution(model, findings), done: false };
   jobs.delete(key);
   jobs.set(key, job);
   if (jobs.size > KEPT_SCENARIOS) jobs.delete(jobs.keys().next().value);
@@ -38,10 +33,8 @@ function jobFor(model, findings) {
 
 /** Work for a moment, and say whether there is a new answer. */
 function advance(job) {
-  for (
-    const start = performance.now();
-    !job.done && performance.now() - start < MILLISECONDS_AT_ONCE;
-  ) {
+  const deadline = performance.now() + MILLISECONDS_AT_ONCE;
+  while (!job.done && performance.now() < deadline) {
     const { value, done } = job.steps.next();
     if (value) return Boolean(Object.assign(job, { answer: value, done }));
   }

@@ -13,9 +13,8 @@ const isGaussian = (node) => node.form.kind === "Gaussian";
 export function clustersOf({ nodes, order }, evidence) {
   const open = (index) => !evidence.fixes(index);
   const groups = new Map();
-  for (const node of order
-    .filter((index) => !evidence.cut.has(index))
-    .map((index) => nodes[index])) {
+  for (const index of order.filter((own) => !evidence.cut.has(own))) {
+    const node = nodes[index];
     const numbers = node.parents.filter((parent) => open(parent) && !nodes[parent].size);
     if (numbers.length && ![node, ...numbers.map((parent) => nodes[parent])].every(isGaussian))
       return null;
@@ -56,18 +55,14 @@ function fillStates({ nodes, scope }, evidence, [cpd], { values }) {
   const [first, stop] = value === undefined ? [0, node.size] : [value, value + 1];
   const row = evidence.values(nodes);
   let i = 0;
-  eachConfiguration(
-    nodes,
-    scope.filter((index) => index !== node.index),
-    row,
-    () => {
-      const chances = cpd.at(row).probabilities();
-      for (let k = first; k < stop; k++) {
-        const weight = weights ? weights[k] : 1;
-        for (let d = 0; d < n; d++) values[i++] = weight * chances[k * n + d];
-      }
-    },
-  );
+  const parents = scope.filter((index) => index !== node.index);
+  eachConfiguration(nodes, parents, row, () => {
+    const chances = cpd.at(row).probabilities();
+    for (let k = first; k < stop; k++) {
+      const weight = weights ? weights[k] : 1;
+      for (let d = 0; d < n; d++) values[i++] = weight * chances[k * n + d];
+    }
+  });
 }
 
 function fillNumber({ nodes, scope, hidden }, evidence, [cpd], { values, means, levels }) {
@@ -98,11 +93,8 @@ function exponentiated(factor, n) {
   factor.values.forEach((log, i) => {
     logScale[i % n] = Math.max(logScale[i % n], log);
   });
-  return {
-    ...factor,
-    logScale,
-    values: factor.values.map((log, i) => Math.exp(log - logScale[i % n])),
-  };
+  const values = factor.values.map((log, i) => Math.exp(log - logScale[i % n]));
+  return { ...factor, logScale, values };
 }
 
 /** Return a cluster's factor averaged over its parameters, as in inference/factors/parameters.py. */

@@ -41,13 +41,8 @@ function mixed(members, answers) {
     return out;
   };
   const concentration = (own) => (own.weights ? sum(own.weights.map((w) => w * w)) : 1 / own.count);
-  const answer = {
-    point: average("point"),
-    bins: average("bins"),
-    ids,
-    count: ids.length,
-    logEvidence,
-  };
+  const [point, bins] = ["point", "bins"].map(average);
+  const answer = { point, bins, ids, count: ids.length, logEvidence };
   answer.draws = joined((own) => own.draws);
   answer.closedForm = members.length === 1 && answers[0].closedForm;
   answer.effective =
@@ -108,11 +103,8 @@ function isSettled(
 
 function* simulatedAnswer(model, evidence) {
   const [runs, [fewest]] = [simulations(model, evidence), model.particles];
-  const current = () =>
-    mixed(
-      model.members,
-      runs.map((run) => run.answer()),
-    );
+  const answers = () => runs.map((run) => run.answer());
+  const current = () => mixed(model.members, answers());
   for (const batches of ROUNDS) {
     for (const run of runs) yield* run.grow(batches);
     if (!(current().usable > fewest)) continue;

@@ -12,6 +12,7 @@ const { normalLoadings, widened, widenedShares } = RECORDED;
 const SPREAD_ERROR = 0.1;
 
 const squared = (vector) => sum(vector.map((x) => x * x));
+const times = (vector, factor) => vector.map((x) => x * factor);
 
 function stateLoadings({ groups }, shares, { value, weights }, rarest) {
   const raw = shares.map((share, k) => (weights ? weights[k] * share : Number(k === value)));
@@ -77,10 +78,7 @@ export class Discrepancies {
         ? stateLoadings(variable, shares[index], about, rarest)
         : normalLoadings(...(about.ends ?? [about.value, about.value]));
       const excess = Math.max(1, Math.sqrt(rarest * squared(found)));
-      this.loadings.set(
-        index,
-        found.map((x) => x / excess),
-      );
+      this.loadings.set(index, times(found, 1 / excess));
     });
   }
 
@@ -102,10 +100,7 @@ export class Discrepancies {
     const terms = new Map([["alone", [Math.sqrt(alone[kind][place])]]]);
     for (const [other, own] of used) {
       const size = Math.sqrt(given[inClass][kind][place][places[other]]);
-      terms.set(
-        other,
-        own.map((x) => x * size),
-      );
+      terms.set(other, times(own, size));
     }
     terms.set(JSON.stringify(used), [Math.sqrt(joint[kind][place] * pairs)]);
     const total = sum([...terms.values()].map(squared));
@@ -143,10 +138,8 @@ export function changeWithMisfit(change, sides, reach) {
     const { terms, total, variance, spread } = discrepancy;
     const unit = (spread ?? Math.sqrt(value * (1 - value))) * Math.sqrt(variance / total);
     for (const [key, own] of terms) {
-      apart.set(
-        key,
-        own.map((x, k) => (side ? -1 : 1) * unit * x + (apart.get(key)?.[k] ?? 0)),
-      );
+      const next = own.map((x, k) => (side ? -1 : 1) * unit * x + (apart.get(key)?.[k] ?? 0));
+      apart.set(key, next);
     }
   });
   const half = reach * Math.sqrt(sum([...apart.values()].map(squared)));

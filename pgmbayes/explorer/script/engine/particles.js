@@ -29,6 +29,22 @@ function stratified(size, random) {
   return levels;
 }
 
+/** The outer shares of a long tail between which extra particles are drawn. */
+const [NEAR_TAIL, FAR_TAIL] = [0.03, 1e-4];
+/** A rare state is drawn up to this many times as often as it occurs. */
+const BOOST = 8;
+
+/**
+ * Move a `part` of uniform levels into the upper tail, evenly in the log of its share. Return the
+ * new level, and its density.
+ */
+function stretched(level, part) {
+  const [depth, span] = [(1 - level) / part, Math.log(NEAR_TAIL / FAR_TAIL)];
+  const tail = depth < 1 ? FAR_TAIL * Math.exp(depth * span) : 1 - level / (1 - part);
+  const extra = FAR_TAIL < tail && tail < NEAR_TAIL ? part / (tail * span) : 0;
+  return [1 - tail, 1 - part + extra];
+}
+
 /** Return the positions of `count` particles, by systematic resampling. */
 function resampled(weights, count, random) {
   const [chosen, start] = [[], random()];
@@ -43,14 +59,14 @@ function resampled(weights, count, random) {
 const effectiveSize = (weights) => 1 / sum(weights.map((weight) => weight * weight));
 
 /**
- * A particle is a row with a value for each node, then its draw, and then the place of the first
- * particle that it descends from. The evidence and its ancestors are `upstream`. The other nodes
- * cannot change a weight.
+ * A particle is a row with a value for each node, then the density with which rare values were
+ * oversampled, its draw, and the place of the first particle that it descends from. The evidence and
+ * its ancestors are `upstream`. The other nodes cannot change a weight.
  */
 export class Sampler {
   constructor(model, { nodes, order, independent }, evidence, draws) {
     Object.assign(this, { model, evidence, draws });
-    this.start = Float64Array.of(...evidence.values(nodes), 0, 0);
+    this.start = Float64Array.of(...evidence.values(nodes), 1, 0, 0);
     const ancestral = evidence.ancestral(nodes, evidence.observed);
     // An observation with observed parents says nothing of the other CPDs, unless they are dependent.
     const apart = independent && model.members.length === 1;
@@ -63,6 +79,12 @@ export class Sampler {
       cpd.singles = draws && !isIdle(cpd.node) && singleDraws(cpd.node, draws);
     this.upstream = cpds.filter(({ node }) => ancestral.has(node.index));
     this.downstream = cpds.filter(({ node }) => !ancestral.has(node.index));
+    // Downstream answers are summed exactly. Only those upstream rest on the particles in their
+    // tails and rare states, so more are drawn there.
+    const long = this.upstream.filter(({ node }) => node.variable?.longTail);
+    for (const cpd of long) cpd.tailPart = 1 / (4 + long.length);
+    for (const cpd of this.upstream) cpd.rare = Math.min(NEAR_TAIL, 0.5 / this.upstream.length);
+    for (const cpd of cpds) cpd.proposal = new Float64Array(cpd.node.size);
     this.cost = sum(cpds.map((cpd) => 100 + cpd.cost));
   }
 
@@ -76,18 +98,24 @@ export class Sampler {
       return size ? Math.log(cpd.probabilities()[about.value]) : cpd.logpdf(about.value)[0];
     }
     if (size) {
-      const chances = about
-        ? cpd.probabilities().map((p, k) => p * about.weights[k])
-        : cpd.probabilities();
-      const total = about ? sum(chances) : 1;
+      const [chances, { proposal, rare = 0 }] = [cpd.probabilities(), cpd];
+      let mass = 0;
+      for (let k = 0; k < size; k++) {
+        const chance = about ? chances[k] * about.weights[k] : chances[k];
+        proposal[k] = about ? chance : Math.max(chance, Math.min(BOOST * chance, rare));
+        mass += proposal[k];
+      }
       let code = 0;
-      for (let left = level * total; code < size - 1 && left > chances[code]; )
-        left -= chances[code++];
+      for (let left = level * mass; code < size - 1 && left > proposal[code]; )
+        left -= proposal[code++];
       row[index] = code;
-      return about ? Math.log(total) : 0;
+      if (!about) row[row.length - 3] *= proposal[code] / mass / chances[code] || 1;
+      return about ? Math.log(mass) : 0;
     }
     if (!about) {
-      row[index] = cpd.quantile(level);
+      const [own, density] = cpd.tailPart ? stretched(level, cpd.tailPart) : [level, 1];
+      row[index] = cpd.quantile(own);
+      row[row.length - 3] *= density;
       return 0;
     }
     const [under, upto] = about.ends.map((end) => cpd.level(end)[0]);
@@ -124,7 +152,7 @@ export class Sampler {
         [logs, logEvidence] = [logs.fill(0), logEvidence + log - Math.log(size)];
       }
     }
-    const [weights, log] = fromLogs(logs);
+    const [weights, log] = fromLogs(logs.map((own, i) => own - Math.log(rows[i][end - 3])));
     const batch = { rows, weights, logEvidence: logEvidence + log - Math.log(size) };
     batch.point = new Float64Array(this.model.outputs);
     batch.bins = new Float64Array(this.model.bins);

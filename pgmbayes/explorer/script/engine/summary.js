@@ -10,11 +10,8 @@ import { subgroupFigures } from "./rows.js";
 
 /** Noise may be taken to explain at most this part of the draws' variance. */
 const MOST_NOISE = 0.6;
-/**
- * An end's relative error, over the square root of the noise's part of the variance. It was measured
- * on long-tailed counts, against simulations that were ten times as long.
- */
-const END_NOISE = 0.4;
+/** The median of a sum of three squared standard normals, one for each halving of the batches. */
+const CHI_SQUARE_MEDIAN = 2.366;
 /** The mean of a part of a group is that of so many of its quantiles. */
 const GROUP_LEVELS = 4096;
 
@@ -92,24 +89,31 @@ function estimateOf({ point, draws, noise = [], error = 0 }, { prob, draws: all 
   ).sort();
   if (sorted.length < 2 || !Number.isFinite(point)) return { value: point, error };
   const [tail, variance, left] = [(1 - prob) / 2, varianceOf(sorted), 1 - draws.length / all];
-  const noisy = Math.min(sum(noise.map(varianceOf)) / noise.length / variance || 0, 1);
-  const [middle, kept] = [sum(sorted) / sorted.length, Math.sqrt(1 - Math.min(noisy, MOST_NOISE))];
-  const reach = (level) => kept * (quantileOf(sorted, level) - middle);
-  const ends = [tail, 1 - tail].map((level) => middle + reach(level));
-  const [lower, upper] = RECORDED.widened(point, ...ends, -normalQuantile(tail) * error);
+  const at = (level) => quantileOf(sorted, level);
+  // Medians keep one wild draw from passing the others' spread off as noise.
+  const squares = noise.length ? draws.map((_, d) => sum(noise.map((own) => own[d] ** 2))) : [];
+  const noiseAmong = (low, high) => {
+    const among = squares.filter((_, d) => low <= draws[d] && draws[d] <= high).sort();
+    return Math.sqrt(quantileOf(among, 0.5) / CHI_SQUARE_MEDIAN) || 0;
+  };
+  const noisy = ((2 * noiseAmong(at(0), at(1))) / (at(0.84) - at(0.16))) ** 2 || 0;
+  const end = (level) =>
+    at(0.5) + (at(level) - at(0.5)) * Math.sqrt(1 - Math.min(noisy, MOST_NOISE));
+  const margin = -normalQuantile(tail) * error;
+  const [lower, upper] = RECORDED.widened(point, end(tail), end(1 - tail), margin);
   const step = Math.sqrt((tail * (1 - tail)) / sorted.length);
-  const endError = (level) =>
+  const endError = (level, ...outer) =>
     Math.hypot(
       error,
-      (Math.sqrt(left) * (reach(level + step) - reach(level - step))) / 2,
-      END_NOISE * Math.sqrt(noisy) * reach(level),
+      (Math.sqrt(left) * (end(level + step) - end(level - step))) / 2,
+      noiseAmong(...outer.map(at)),
     );
   return {
     value: point,
     lower,
     upper,
     error: Math.hypot(error, Math.sqrt((variance * (noise.length ? 1 : left)) / effective)),
-    endError: Math.max(endError(tail), endError(1 - tail)),
+    endError: Math.max(endError(tail, 0, 3 * tail), endError(1 - tail, 1 - 3 * tail, 1)),
   };
 }
 

@@ -2,35 +2,26 @@
 
 import { button, element, setAttributes, setClasses } from "./elements.js";
 import { Histogram } from "./histogram.js";
-import { Row } from "./rows.js";
+import { listOf, Row } from "./rows.js";
 import { meanName, numberStyle, parsed, probabilityStyle, typed } from "./words.js";
 
 /** A card has `showFinding`, which is immediate, and `showAnswer`, for when the answer has come. */
 class Card {
   constructor(node, index, kind, page) {
     Object.assign(this, { node, index });
-    this.name = button(
-      element("span", { dir: "auto" }, node.title),
-      () => page.focusOn(index),
-      "name",
-    );
+    const title = element("span", { dir: "auto" }, node.title);
+    this.name = button(title, () => page.focusOn(index), "name");
     this.name.title = [node.title, node.description].filter(Boolean).join("\n");
-    this.element = element("section", { className: `card ${kind}` }, this.name);
-    setAttributes(this.element, {
-      role: "group",
-      "aria-label": node.title,
-      "data-name": node.name,
-    });
+    const properties = { className: `card ${kind}`, role: "group", ariaLabel: node.title };
+    this.element = element("section", properties, this.name);
+    this.element.dataset.name = node.name;
   }
 
   showFinding(finding) {
     this.finding = finding;
     this.fixed = finding && !finding.range && !(finding.states?.length > 1);
-    setClasses(this.element, {
-      fixed: this.fixed,
-      forced: finding?.forced,
-      observed: finding && !finding.forced,
-    });
+    const { forced } = finding ?? {};
+    setClasses(this.element, { fixed: this.fixed, forced, observed: finding && !forced });
   }
 }
 
@@ -42,9 +33,7 @@ export class StatesCard extends Card {
       page.scenario.toggle(index, code, event.shiftKey || event.ctrlKey || event.metaKey);
     this.rows = node.states.map((state, code) => new Row(state, style, toggle(code)));
     this.utilityStyle = page.utilityStyle;
-    this.element.append(
-      element("div", { className: "rows" }, ...this.rows.map((row) => row.element)),
-    );
+    this.element.append(listOf(this.rows));
   }
 
   showFinding(finding) {
@@ -63,8 +52,7 @@ export class StatesCard extends Card {
     const best = actions && Math.max(...actions.map(({ value }) => value));
     for (const [code, estimate] of estimates.entries()) {
       const row = this.rows[code];
-      if (actions) row.show(actions[code], estimate, this.utilityStyle);
-      else row.show(estimate, estimate);
+      row.show(actions?.[code] ?? estimate, estimate, actions && this.utilityStyle);
       setClasses(row.element, {
         never: !actions && estimate.value === 0 && !(estimate.upper > 1e-200),
         best: actions && actions[code].value === best,
@@ -127,7 +115,7 @@ export class UtilityCard extends Card {
     super(node, index, "utility", page);
     this.style = page.utilityStyle;
     this.row = new Row("expected", this.style);
-    this.element.append(element("div", { className: "rows" }, this.row.element));
+    this.element.append(listOf([this.row]));
   }
 
   showAnswer({ estimates: [value] } = { estimates: [] }) {

@@ -4,6 +4,7 @@ import { clip } from "../families/special.js";
 import { element, setAttributes, svgElement } from "./elements.js";
 import { decimal, placesFor } from "./words.js";
 
+const PARTS = ["shape", "outline", "centre", "selection"];
 const DRAG_PIXELS = 5;
 /** A share beyond the axis is mentioned from this size on. */
 const NOTABLE = 0.03;
@@ -14,25 +15,13 @@ export class Histogram {
     const [low, span] = [edges[0], edges.at(-1) - edges[0]];
     const places = whole ? 0 : Math.max(0, placesFor(span) - 1);
     Object.assign(this, { low, span, whole, places, bins: edges.length - 1 });
-    this.element = svgElement("svg", {
-      class: "histogram",
-      viewBox: "0 0 1 1",
-      preserveAspectRatio: "none",
-      "aria-hidden": true,
-    });
-    this.parts = ["shape", "outline", "centre", "selection"].map((name) =>
-      svgElement("path", { class: name }),
-    );
+    const shape = { viewBox: "0 0 1 1", preserveAspectRatio: "none" };
+    this.element = svgElement("svg", { class: "histogram", "aria-hidden": true, ...shape });
+    this.parts = PARTS.map((name) => svgElement("path", { class: name }));
     this.element.append(...this.parts);
     this.beyond = element("span");
-    const [first, last] = [this.valueAt(0), this.valueAt(1)].map((x) => decimal(x, this.places));
-    this.axis = element(
-      "div",
-      { className: "axis" },
-      element("span", {}, first),
-      this.beyond,
-      element("span", {}, last),
-    );
+    const end = (part) => element("span", {}, decimal(this.valueAt(part), places));
+    this.axis = element("div", { className: "axis" }, end(0), this.beyond, end(1));
     if (onpick) this.listen(onpick);
   }
 
@@ -93,21 +82,15 @@ export class Histogram {
   /** The first and last of the bins lie beyond the axis. With no bins, the last shape stays. */
   show(bins, pinnedBins, mean) {
     const [shape, outline, centre] = this.parts;
-    const peak = Math.max(
-      ...[bins, pinnedBins].flatMap((own) => [...(own?.slice(1, -1) ?? [])]),
-      0.02,
-    );
+    const peak = Math.max(0.02, ...(bins?.slice(1, -1) ?? []), ...(pinnedBins?.slice(1, -1) ?? []));
     const steps = (own) =>
       `M0 1${[...own.slice(1, -1)].map((share, j) => `V${1 - (0.95 * (share || 0)) / peak}H${(j + 1) / this.bins}`).join("")}V1`;
     if (bins) setAttributes(shape, { d: steps(bins) });
     setAttributes(outline, { d: bins && pinnedBins ? steps(pinnedBins) : "" });
     setAttributes(centre, { d: Number.isFinite(mean) ? `M${this.position(mean)} 0V1` : "" });
-    const outside = [
-      [bins?.[0], "below"],
-      [bins?.at(-1), "above"],
-    ].filter(([share]) => share > NOTABLE);
+    const outside = Object.entries({ below: bins?.[0], above: bins?.at(-1) });
     this.beyond.textContent = outside
-      .map(([share, side]) => `${decimal(100 * share, 0)}% ${side}`)
+      .flatMap(([side, share]) => (share > NOTABLE ? `${decimal(100 * share, 0)}% ${side}` : []))
       .join(", ");
   }
 }

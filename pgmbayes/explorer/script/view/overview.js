@@ -3,7 +3,7 @@
 import { errorNote } from "./details.js";
 import { button, byId, element, isolated, note, setAttributes } from "./elements.js";
 import { Histogram } from "./histogram.js";
-import { isClear, Row } from "./rows.js";
+import { isClear, listOf, Row } from "./rows.js";
 import { described, percentStyle, typed } from "./words.js";
 
 const isSame = (a, b) => String(a?.states ?? typed(a)) === String(b.states ?? typed(b));
@@ -86,9 +86,9 @@ export class Overview {
     const rows = estimates.map((estimate, code) => {
       const row = new Row(node.states[code], percentStyle);
       row.show({ ...estimate, change: undefined }, estimate);
-      return row.element;
+      return row;
     });
-    return [element("h3", {}, "All outcomes"), element("div", { className: "rows" }, ...rows)];
+    return [element("h3", {}, "All outcomes"), listOf(rows)];
   }
 
   show(answers) {

@@ -17,6 +17,9 @@ function place(part, [low, high], ...ends) {
   if (to !== undefined) part.style.width = `${100 * (to - from)}%`;
 }
 
+export const listOf = (rows) =>
+  element("div", { className: "rows" }, ...rows.map((row) => row.element));
+
 export class Row {
   /** With `onclick`, the row is a button. */
   constructor(label, style, onclick) {
@@ -45,13 +48,9 @@ export class Row {
     ];
     for (const [i, figure] of this.figures.entries()) figure.textContent = texts[i];
     markChange(this.figures[2], change, texts[2]);
-    const [value, interval, moved, around] = texts;
-    const parts = [
-      value,
-      interval && `(${interval})`,
-      moved && `change ${moved}`,
-      around && `(${around})`,
-    ];
+    const parts = texts.map(
+      (text, i) => text && [text, `(${text})`, `change ${text}`, `(${text})`][i],
+    );
     this.element.title = [`${this.label}:`, ...parts.filter(Boolean)].join(" ");
     this.element.dataset.estimate = JSON.stringify(estimate ?? null);
 

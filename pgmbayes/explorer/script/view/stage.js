@@ -18,7 +18,7 @@ function setPixels(target, sizes) {
 export class Stage {
   constructor({ size, boxes, arcs }, cards) {
     Object.assign(this, { size, cards, viewport: byId("viewport"), zoom: 1 });
-    setPixels(byId("sheet"), { width: size[0], height: size[1] });
+    setPixels(byId("extent"), { width: size[0], height: size[1] });
     for (const { element, index, name } of cards) {
       const [left, top, width, height, lines] = boxes[index];
       setPixels(element, { left, top, width, height });
@@ -38,11 +38,8 @@ export class Stage {
 
   get fitting() {
     const { offsetWidth, offsetHeight } = this.viewport;
-    return Math.min(
-      (offsetWidth - 2) / this.size[0],
-      (offsetHeight - 2) / this.size[1],
-      LARGEST_FIT,
-    );
+    const [width, height] = this.size;
+    return Math.min((offsetWidth - 2) / width, (offsetHeight - 2) / height, LARGEST_FIT);
   }
 
   get fitsLegibly() {
@@ -56,24 +53,15 @@ export class Stage {
       setAttributes(byId(`as-${own}`), { "aria-pressed": own === view });
     }
     if (view === "network") this.zoomTo(Math.max(this.fitting, LEGIBLE));
-    else byId("extent").removeAttribute("style");
   }
 
   /** Zoom about a point of the viewport, which is its centre by default. */
   zoomTo(wanted, x = this.viewport.clientWidth / 2, y = this.viewport.clientHeight / 2) {
-    const { viewport, size } = this;
+    const { scrollLeft, scrollTop } = this.viewport;
     const zoom = clip(wanted, Math.min(this.fitting, 0.5), LARGEST_ZOOM);
     const ratio = zoom / this.zoom;
-    const [left, top] = [
-      (viewport.scrollLeft + x) * ratio - x,
-      (viewport.scrollTop + y) * ratio - y,
-    ];
-    Object.assign(byId("extent").style, {
-      width: `${size[0] * zoom}px`,
-      height: `${size[1] * zoom}px`,
-    });
-    byId("sheet").style.setProperty("--zoom", zoom);
-    viewport.scrollTo(left, top);
+    byId("extent").style.setProperty("--zoom", zoom);
+    this.viewport.scrollTo((scrollLeft + x) * ratio - x, (scrollTop + y) * ratio - y);
     this.zoom = zoom;
   }
 
@@ -86,20 +74,13 @@ export class Stage {
     viewport.onpointermove = ({ pointerId, movementX, movementY }) => {
       if (viewport.hasPointerCapture(pointerId)) viewport.scrollBy(-movementX, -movementY);
     };
-    viewport.addEventListener(
-      "wheel",
-      (event) => {
-        if (!event.ctrlKey || this.view !== "network") return;
-        event.preventDefault();
-        const { left, top } = viewport.getBoundingClientRect();
-        this.zoomTo(
-          this.zoom * Math.exp(-clip(event.deltaY, -25, 25) / 120),
-          event.clientX - left,
-          event.clientY - top,
-        );
-      },
-      { passive: false },
-    );
+    viewport.onwheel = (event) => {
+      if (!event.ctrlKey || this.view !== "network") return;
+      event.preventDefault();
+      const { left, top } = viewport.getBoundingClientRect();
+      const zoom = this.zoom * Math.exp(-clip(event.deltaY, -25, 25) / 120);
+      this.zoomTo(zoom, event.clientX - left, event.clientY - top);
+    };
   }
 
   /** Up and down go through the controls of the cards, and left and right from card to card. */
@@ -107,11 +88,8 @@ export class Stage {
     const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
     const sideways = ["ArrowLeft", "ArrowRight"].includes(event.key);
     if (!step || event.altKey || (sideways && event.target.matches("input"))) return;
-    const stops = [
-      ...this.viewport.querySelectorAll(
-        `.card:not(.unmatched) :is(${sideways ? ".name" : "button, input"})`,
-      ),
-    ];
+    const controls = sideways ? ".name" : "button, input";
+    const stops = [...this.viewport.querySelectorAll(`.card:not(.unmatched) :is(${controls})`)];
     const here = sideways ? event.target.closest(".card")?.firstChild : event.target;
     stops[stops.indexOf(here) + step]?.focus();
     event.preventDefault();
@@ -145,9 +123,7 @@ export class Stage {
     };
     const ranked = this.cards.map((card) => ({ card, rank: distance(card) }));
     for (const { card, rank } of ranked) setClasses(card.element, { unmatched: rank < 0 });
-    return ranked
-      .filter(({ rank }) => rank >= 0)
-      .sort((a, b) => a.rank - b.rank)
-      .map(({ card }) => card);
+    const found = ranked.filter(({ rank }) => rank >= 0);
+    return found.sort((a, b) => a.rank - b.rank).map(({ card }) => card);
   }
 }
