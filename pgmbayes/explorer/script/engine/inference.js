@@ -98,6 +98,8 @@ function isSettled(
   };
   const everyOutput = ({ offset, states }) =>
     states?.every((_, k) => settled(offset + k, SETTLED_PROBABILITY)) ?? settled(offset, 1e-12);
+  // A short run that has missed the far end of a long tail also shows too little noise.
+  if (batches < ROUNDS.at(-2) && variables.some(({ longTail }) => longTail)) return false;
   return usable > wanted && variables.every(everyOutput);
 }
 

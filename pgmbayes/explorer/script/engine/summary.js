@@ -113,7 +113,7 @@ function estimateOf({ point, draws, noise = [], error = 0 }, { prob, draws: all 
     lower,
     upper,
     error: Math.hypot(error, Math.sqrt((variance * (noise.length ? 1 : left)) / effective)),
-    endError: Math.max(endError(tail, 0, 3 * tail), endError(1 - tail, 1 - 3 * tail, 1)),
+    endError: Math.max(endError(tail, 0, 2 * tail), endError(1 - tail, 1 - 2 * tail, 1)),
   };
 }
 
