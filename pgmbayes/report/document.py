@@ -29,7 +29,7 @@ from pgmbayes.model.description import prior_lines
 from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.report import tables
 from pgmbayes.report.blocks import bar, cell, fold, page, paragraph, table, tag
-from pgmbayes.report.findings import associations, findings, overall, subject
+from pgmbayes.report.findings import associations, findings, subject
 from pgmbayes.report.pictures import answers, checks, columns, dynamics, graphs, parameters
 from pgmbayes.report.pictures.markup import markup, picture
 from pgmbayes.report.words import (
@@ -147,7 +147,10 @@ class Report:
             lead = "These pairs go together most strongly." if about is None else lead
         else:
             lead = f"No variable goes clearly with {'another' if about is None else about}."
-        yield paragraph(f"{overall(posterior, self.prob)} {lead}", "lead")
+        if self.found and (own := (first := self.found[0]).overall):
+            figure = interval(own.mean, own.lower, own.upper, self.prob, first.state is not None)
+            lead = f"Overall, {first.quantity} is {figure}. {lead}"
+        yield paragraph(lead, "lead")
         rows, notes = [], []
         for one in self.found:
             name = one.variable if about is not None else f"{one.variable} and {one.outcome}"

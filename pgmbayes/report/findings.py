@@ -6,23 +6,37 @@ line it is the size of the correlation. Rows simulated from the mean network giv
 choose the two groups to compare. The figures and intervals then come from the posterior itself.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
-
-import numpy as np
-import pandas as pd
-
+from dataclasses import dataclass
+from dataclasses import field
+from dataclasses import replace
 from pgmbayes.data.rounding import FEWEST_ROWS
-from pgmbayes.data.schema import Array, Label, Schema, Variable
+from pgmbayes.data.schema import Array
+from pgmbayes.data.schema import Label
+from pgmbayes.data.schema import Schema
+from pgmbayes.data.schema import Variable
 from pgmbayes.data.timeline import FIRST
 from pgmbayes.inference import queries
+from pgmbayes.inference.engines.within import answers_within
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.events import Range
+from pgmbayes.inference.evidence import Evidence
+from pgmbayes.inference.evidence import code_event
 from pgmbayes.inference.evidence import code_evidence
+from pgmbayes.inference.routes import is_exact
+from pgmbayes.inference.source import Ask
 from pgmbayes.inference.summaries import equal_tailed
-from pgmbayes.inference.survival import followed_to, round_times
-from pgmbayes.report.words import apart, interval, number, percent, percentage, plain_name
+from pgmbayes.inference.survival import followed_to
+from pgmbayes.inference.survival import round_times
+from pgmbayes.report.words import apart
+from pgmbayes.report.words import number
+from pgmbayes.report.words import percent
+from pgmbayes.report.words import percentage
+from pgmbayes.report.words import plain_name
+from typing import Any
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+import numpy as np
+import pandas as pd
 
 MOST_FINDINGS, MOST_STATES = 6, 10
 SIMULATED_CELLS, FEWEST_SIMULATED, MOST_SIMULATED = 200_000, 4_000, 20_000
@@ -50,6 +64,8 @@ class Finding:
     """The two of them that are compared. The one with the lower estimate comes first."""
     groups: tuple[str, str]
     estimates: tuple[Estimate, Estimate]
+    overall: Estimate | None
+    """If there is a target: the first finding's quantity over all cases."""
 
     @property
     def quantity(self) -> str:
@@ -84,15 +100,12 @@ class Finding:
         )
 
 
-class Contrast(NamedTuple):
-    """The groups of a variable that are common enough to compare, and the outcome in each."""
+class Question(NamedTuple):
+    """The probability of an outcome's ``state``, or its mean if that is None."""
 
-    events: list[Any]
-    states: list[Any]
-    means: Array
-    """``(states, groups)``: the share of each state, or a number's mean as the only state."""
-    explained: Array
-    """For each state, the variance that lies between the groups."""
+    outcome: Label
+    state: Any
+    given: dict[Label, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,18 +126,25 @@ class Associations:
         counts = np.bincount(groups)
         if (used := np.count_nonzero(counts)) < 2 or not (total := values.var(axis=1).sum()) > 0:
             return 0.0
-        share = _between(groups, values, np.flatnonzero(counts))[1].sum() / total
+        share = (_gaps(groups, values, np.flatnonzero(counts)) ** 2).sum() / total
         by_chance = (used - 1) / len(groups)
         return float(np.sqrt(np.clip((share - by_chance) / (1 - by_chance), 0, 1)))
 
-    def contrast(self, variable: Label, outcome: Label, least: float) -> Contrast | None:
-        """Compare states, or about a number's thirds, that have the share ``least`` of the rows."""
+    def contrast(self, variable: Label, outcome: Label, least: float, usual: Any) -> Any:
+        """Return the outcome's state, the variable's groups and two to compare, or else None.
+
+        The groups are states, or about a number's thirds, that have the share ``least`` of the
+        rows. The two add most to the strength, from below and from above. The ``usual`` state is
+        taken unless another differs much more.
+        """
         groups, events, states, values = self._paired(variable, outcome, 3)
         fewest = max(min(SMALLEST_GROUP, 1 / len(events)) * len(groups), least * len(self.rows), 1)
-        common = np.flatnonzero(np.bincount(groups) >= fewest)
-        if len(common) < 2 or not values.var(axis=1).sum() > 0:
+        if len(common := np.flatnonzero(np.bincount(groups) >= fewest)) < 2:
             return None
-        return Contrast([events[n] for n in common], states, *_between(groups, values, common))
+        gaps, choices = _gaps(groups, values, common), tuple(events[n] for n in common)
+        best = np.argmax((gaps**2).sum(axis=1) * [3 if own == usual else 1 for own in states])
+        low, high = gaps[best].argmin(), gaps[best].argmax()
+        return (states[best], choices, (choices[low], choices[high])) if low != high else None
 
     def _paired(
         self, variable: Label, outcome: Label, parts: int
@@ -177,39 +197,26 @@ def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) ->
     target, simulated = subject(posterior) if target is None else target, associations(posterior)
     if (target, prob) in simulated.found:
         return simulated.found[target, prob]
-    record, chosen = posterior.record, list[tuple[Label, Label, float, Contrast]]()
+    record, chosen, asked = posterior.record, list[Any](), list[Question]()
     least = FEWEST_ROWS / record.size if record.size and not record.elicited else 0.0
     strengths = {pair: simulated.strength(*pair) for pair in _pairs(posterior, target)}
     for pair in sorted(strengths, key=strengths.__getitem__, reverse=True):
-        if len(chosen) < MOST_FINDINGS and (contrast := simulated.contrast(*pair, least)):
-            chosen.append((*pair, strengths[pair], contrast))
-    ensemble, found = replace(posterior._ensemble, rows=None), list[Finding]()
-    for variable, outcome, strength, (choices, states, means, explained) in chosen:
-        # The first finding's state serves for the others, unless another says much more.
-        usual = [bool(found) and state == found[0].state for state in states]
-        best = np.argmax(explained * np.where(usual, 3, 1))
-        state, events = states[best], [choices[means[best].argmin()], choices[means[best].argmax()]]
-        if events[0] is events[1]:
-            continue
-        both = [(_estimate(ensemble, outcome, state, {variable: e}, prob), e) for e in events]
-        (low, first), (high, second) = sorted(both, key=lambda pair: pair[0].mean)
-        name = plain_name(posterior.schema, variable)
-        words = f"{name} is {group_name(first)}", f"{name} is {group_name(second)}"
+        usual = asked[0].state if asked else None
+        if len(chosen) < MOST_FINDINGS and (own := simulated.contrast(*pair, least, usual)):
+            chosen.append((*pair, *own))
+            asked += [Question(pair[1], own[0], {pair[0]: event}) for event in own[2]]
+    whole = [asked[0]._replace(given={})] if asked and target is not None else []
+    estimates, found = _estimates(posterior, asked + whole, prob), []
+    overall = estimates.pop() if whole else None
+    for variable, outcome, state, choices, events in chosen:
+        both, name = (estimates.pop(0), estimates.pop(0)), plain_name(posterior.schema, variable)
+        if both[0].mean > both[1].mean:
+            both, events = both[::-1], events[::-1]
+        groups = f"{name} is {group_name(events[0])}", f"{name} is {group_name(events[1])}"
         state = group_name(state) if isinstance(state, Range) else state
-        compared = tuple(choices), (first, second), words, (low, high)
-        found.append(Finding(outcome, state, variable, strength, *compared))
+        compared = strengths[variable, outcome], choices, events, groups, both, overall
+        found.append(Finding(outcome, state, variable, *compared))
     return simulated.found.setdefault((target, prob), found)
-
-
-def overall(posterior: Any, prob: float = 0.94) -> str:
-    """Return a sentence with the figure that the findings compare, over all cases."""
-    if (target := subject(posterior)) is None or not (found := findings(posterior, prob)):
-        return ""
-    horizon, state = associations(posterior).horizons.get(target), found[0].state
-    asked = state if horizon is None else Range(high=horizon)
-    own = _estimate(replace(posterior._ensemble, rows=None), target, asked, {}, prob)
-    figure = interval(own.mean, own.lower, own.upper, prob, shares=state is not None)
-    return f"Overall, {found[0].quantity} is {figure}."
 
 
 def group_name(event: Any) -> str:
@@ -254,15 +261,35 @@ def _groups(column: pd.Series, parts: int) -> tuple[Array, list[Any]]:
     return np.searchsorted(cuts, values), list(map(Range, ends[:-1], ends[1:]))
 
 
-def _between(groups: Array, values: Array, chosen: Array) -> tuple[Array, Array]:
-    """Return the chosen groups' means of ``(states, rows)``, and the variance between them."""
-    counts = np.bincount(groups)[chosen]
-    means = np.array([np.bincount(groups, own)[chosen] / counts for own in values])
-    return means, (means - values.mean(axis=1, keepdims=True)) ** 2 @ counts / len(groups)
+def _gaps(groups: Array, values: Array, chosen: Array) -> Array:
+    """Return each group's mean of ``(states, rows)`` less that of all, times the root of its share.
+
+    Their squares add up to the variance between the groups.
+    """
+    sums = [np.bincount(groups, own - own.mean())[chosen] for own in values]
+    return sums / np.sqrt(np.bincount(groups)[chosen] * len(groups))
 
 
-def _estimate(ensemble: Any, outcome: Label, state: Any, given: dict, prob: float) -> Estimate:
-    evidence = code_evidence(ensemble.schema, given)
-    if state is None:
-        return queries.expectation(ensemble, outcome, evidence, prob=prob)
-    return queries.probability(ensemble, {outcome: state}, evidence, prob=prob)
+def _estimates(posterior: Any, questions: list[Question], prob: float) -> list[Estimate]:
+    """Answer some questions. Those of an analysis share their particles, if they are simulated."""
+    ensemble, schema, found = replace(posterior._ensemble, rows=None), posterior.schema, []
+    source, shared = ensemble.members[0][0], list[Any]([None] * len(questions))
+    names = tuple(dict.fromkeys(name for own in questions for name in (own.outcome, *own.given)))
+    is_special = bool(schema.skips or schema.durations or ensemble.misfit or not names)
+    if posterior.record.adaptive and not (is_special or is_exact(source, Evidence(), names)):
+        groups = [code_event(schema, own.given) if own.given else Evidence() for own in questions]
+        asks = [
+            Ask((outcome,), None if state is None else code_event(schema, {outcome: state}))
+            for outcome, state, _ in questions
+        ]
+        shared = list(answers_within(source, asks, groups))
+    for (outcome, state, given), own in zip(questions, shared, strict=True):
+        evidence = code_evidence(schema, given)
+        if own is not None:
+            mean = own.predictive.mean if state is None else own.predictive[0]
+            found.append(Estimate(float(mean), own.drawing()[0], prob, accuracy=own.accuracy))
+        elif state is None:
+            found.append(queries.expectation(ensemble, outcome, evidence, prob=prob))
+        else:
+            found.append(queries.probability(ensemble, {outcome: state}, evidence, prob=prob))
+    return found
