@@ -9,6 +9,7 @@ import platform
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import distributions
 from typing import Any
 
@@ -90,9 +91,8 @@ class Report:
         self.names = [name for name in self.schema if not (timeline and timeline.is_past(name))]
         self.links = self._links()
         leading = [self.about, *(one.variable for one in self.found)]
-        ranked = dict.fromkeys(
-            [*leading, *(name for arc in self.links for name in arc), *self.names]
-        )
+        leading += [name for arc in self.links for name in arc]
+        ranked = dict.fromkeys([*leading, *self.names])
         self.foremost = [name for name in ranked if name in self.names][:MOST_DRAWN]
 
     def _links(self) -> dict[tuple[Label, Label], float]:
@@ -121,11 +121,8 @@ class Report:
             "Method": map(paragraph, self.method()),
             "For the analyst": self.details(),
         }
-        title = (
-            "How the variables go together"
-            if self.about is None
-            else f"What goes with {self.about}"
-        )
+        title = "How the variables go together"
+        title = title if self.about is None else f"What goes with {self.about}"
         rows = counted(getattr(self.timeline, "learned", 0) or self.record.size, "row")
         size = f"A Bayesian network of {counted(len(self.names), 'variable')}, from {rows}"
         text = page(title, size, sections)
@@ -224,7 +221,7 @@ class Report:
         )
         if found := {name: own for name, own in found.items() if name != column}:
             yield markup(columns.strengths(column, found))
-        for name in [name for name in self.foremost if name != column][:1]:
+        for name in [n for n in self.foremost if n not in (column, *self.shown.unnamed)][:1]:
             if averages := columns.group_averages(self.record.rows, column, name):
                 yield markup(averages)
 
@@ -257,15 +254,10 @@ class Report:
         yield tag("div", *parts, class_="columns")
 
     def data(self) -> Iterator[Markup]:
-        if drawn := [
-            n for n in self.names if n in self.foremost and n not in self.schema.durations
-        ]:
-            some = (
-                f"{len(drawn)} of the variables are"
-                if self.names[MOST_DRAWN:]
-                else "each variable is"
-            )
-            yield paragraph(f"These pictures show how {some} spread, as the model has it.")
+        drawn = [name for name in self.foremost if name not in self.schema.durations]
+        if drawn := sorted(drawn, key=self.names.index):
+            some = f"{len(drawn)} of the" if len(drawn) < len(self.names) else "the"
+            yield paragraph(f"These pictures show how {some} variables are spread, in the model.")
             yield picture(columns.distributions, self.posterior, drawn)
         if self.record.weights is not None:
             yield paragraph(f"Rows count by their weights in {self.record.weights}.")
@@ -275,23 +267,17 @@ class Report:
     def network(self) -> Iterator[Markup]:
         if not (links := self.links):
             return
-        how = "were learned from the rows, and are no proof of cause."
+        how = "were learned from the rows, and prove no cause."
         if self.record.strengths is not None:
             how += " Those that add little to the rest are left out."
         elif self.record.search is None:
             how = "were given, and not learned from the rows."
-        yield paragraph(
-            f"An arrow joins variables that the model relates directly. The arrows {how}"
-        )
-        if self.timeline is None:
-            dag = nx.DiGraph()
-            dag.add_nodes_from(name for name in self.names if name in self.foremost)
-            dag.add_edges_from(arc for arc in links if all(name in dag for name in arc))
-            yield picture(graphs.measured_network, self.posterior, dag, "strength", links)
-        else:
-            yield picture(
-                dynamics.measured_slices, self.posterior, self.foremost, "strength", links
-            )
+        yield paragraph(f"Arrows join variables that the model relates directly. They {how}")
+        drawn = [name for name in self.names if name in self.foremost]
+        dag = nx.empty_graph(drawn, nx.DiGraph)
+        dag.add_edges_from(arc for arc in links if set(arc) <= set(drawn))
+        draw: Any = dynamics.measured_slices if self.timeline else graphs.measured_network
+        yield picture(draw, self.posterior, drawn if self.timeline else dag, "strength", links)
         rows = [(str(a), str(b), cell(f"{strength:.2f}")) for (a, b), strength in links.items()]
         yield _listed("The arrows, by strength", ["from", "to", "strength"], rows)
 
@@ -314,23 +300,19 @@ class Report:
     def details(self) -> Iterator[Markup]:
         posterior, record, nodes = self.posterior, self.record, self.names[:MOST_NODES]
         parent_sets = {name: posterior.record.parent_sets[name] for name in self.names}
-        yield fold(
-            "The variables", tables.variables_table(parent_sets, MOST_NODES, record.rows_used)
-        )
+        variables = tables.variables_table(parent_sets, MOST_NODES, record.rows_used)
+        yield fold("The variables", variables)
         if not posterior.notes:
-            most, emptied = MOST_PARAMETERS // len(nodes), self.shown.emptied
-            each = (
-                tables.estimates(posterior, n, most, False, self.prob, emptied.get(n))
-                for n in nodes
-            )
-            more = first_of(MOST_NODES, len(self.names), "variable")
-            yield fold("The estimates", paragraph(f"{tables.how_to_read(self.prob)} {more}"), *each)
+            each = partial(tables.estimates, posterior, most=MOST_PARAMETERS // len(nodes))
+            parts = [each(n, prob=self.prob, withheld=self.shown.emptied.get(n)) for n in nodes]
+            text = f"{tables.how_to_read(self.prob)} They are of the network that is drawn. "
+            text += first_of(MOST_NODES, len(self.names), "variable")
+            yield fold("The estimates", paragraph(text), *parts)
             yield fold("The priors", paragraph("\n".join(prior_lines(record)), "code"))
         if hidden := record.attached(HiddenClasses):
             yield fold("The search for the hidden classes", *tables.hidden_classes(hidden))
-        yield _compared(
-            "computation", self.check, *(self._chains() if posterior._has_chains else ())
-        )
+        pictures = self._chains() if posterior._has_chains else ()
+        yield _compared("computation", self.check, *pictures)
         if isinstance(self.fit, FitReport):
             yield _compared("fit", self.fit, picture(checks.fit, self.fit))
         yield fold("To repeat it", *self._settings())
@@ -355,12 +337,9 @@ class Report:
     def _settings(self) -> Iterator[Markup]:
         original, search = self.original, self.record.search
         settings = {} if search is None else dict(vars(search))
-        if original._has_chains:
-            settings |= (
-                dict(zip(("chains", "draws"), original._shape, strict=True)) | original.settings
-            )
-        else:
-            settings |= {"draws": original.size, "seed": original.seed}
+        settings |= {"chains": original._shape[0]} if original._has_chains else {}
+        settings |= {"draws": original._shape[1], "seed": getattr(original, "seed", None)}
+        settings |= original._settings
         shown = (name for name in settings if name not in ("coupled", "caveat", "hidden states"))
         rows = [(name, str(settings[name])) for name in shown if settings[name] not in (None, ())]
         versions = {"Python": platform.python_version()}

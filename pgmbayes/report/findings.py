@@ -6,37 +6,26 @@ line it is the size of the correlation. Rows simulated from the mean network giv
 choose the two groups to compare. The figures and intervals then come from the posterior itself.
 """
 
-from dataclasses import dataclass
-from dataclasses import field
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
 from pgmbayes.data.rounding import FEWEST_ROWS
-from pgmbayes.data.schema import Array
-from pgmbayes.data.schema import Label
-from pgmbayes.data.schema import Schema
-from pgmbayes.data.schema import Variable
+from pgmbayes.data.schema import Array, Label, Variable
 from pgmbayes.data.timeline import FIRST
 from pgmbayes.inference import queries
 from pgmbayes.inference.engines.within import answers_within
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.events import Range
-from pgmbayes.inference.evidence import Evidence
-from pgmbayes.inference.evidence import code_event
-from pgmbayes.inference.evidence import code_evidence
+from pgmbayes.inference.evidence import Evidence, code_event, code_evidence
 from pgmbayes.inference.routes import is_exact
 from pgmbayes.inference.source import Ask
 from pgmbayes.inference.summaries import equal_tailed
-from pgmbayes.inference.survival import followed_to
-from pgmbayes.inference.survival import round_times
-from pgmbayes.report.words import apart
-from pgmbayes.report.words import number
-from pgmbayes.report.words import percent
-from pgmbayes.report.words import percentage
-from pgmbayes.report.words import plain_name
-from typing import Any
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-import numpy as np
-import pandas as pd
+from pgmbayes.inference.survival import followed_to, round_times
+from pgmbayes.report.words import apart, number, percent, percentage, plain_name
 
 MOST_FINDINGS, MOST_STATES = 6, 10
 SIMULATED_CELLS, FEWEST_SIMULATED, MOST_SIMULATED = 200_000, 4_000, 20_000
@@ -100,14 +89,6 @@ class Finding:
         )
 
 
-class Question(NamedTuple):
-    """The probability of an outcome's ``state``, or its mean if that is None."""
-
-    outcome: Label
-    state: Any
-    given: dict[Label, Any]
-
-
 @dataclass(frozen=True, eq=False)
 class Associations:
     """Rows simulated from a mean network, and how strongly their columns go with each other.
@@ -115,7 +96,6 @@ class Associations:
     As an outcome, a censored duration is taken as whether it has ended by its ``horizons`` time.
     """
 
-    schema: Schema
     rows: pd.DataFrame
     horizons: dict[Label, float]
     found: dict[Any, list[Finding]] = field(default_factory=dict)
@@ -182,7 +162,7 @@ def associations(posterior: Any) -> Associations:
         size = int(np.clip(SIMULATED_CELLS // len(schema), FEWEST_SIMULATED, MOST_SIMULATED))
         rows = posterior._at_means().simulate(size, seed=0)
         horizons = {name: _horizon(rows[name], schema[name]) for name in schema.durations}
-        _ASSOCIATIONS[posterior] = Associations(schema, rows, horizons)
+        _ASSOCIATIONS[posterior] = Associations(rows, horizons)
     return _ASSOCIATIONS[posterior]
 
 
@@ -197,15 +177,15 @@ def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) ->
     target, simulated = subject(posterior) if target is None else target, associations(posterior)
     if (target, prob) in simulated.found:
         return simulated.found[target, prob]
-    record, chosen, asked = posterior.record, list[Any](), list[Question]()
+    record, chosen, asked = posterior.record, list[Any](), list[Any]()
     least = FEWEST_ROWS / record.size if record.size and not record.elicited else 0.0
     strengths = {pair: simulated.strength(*pair) for pair in _pairs(posterior, target)}
     for pair in sorted(strengths, key=strengths.__getitem__, reverse=True):
-        usual = asked[0].state if asked else None
+        usual = asked[0][1] if asked else None
         if len(chosen) < MOST_FINDINGS and (own := simulated.contrast(*pair, least, usual)):
             chosen.append((*pair, *own))
-            asked += [Question(pair[1], own[0], {pair[0]: event}) for event in own[2]]
-    whole = [asked[0]._replace(given={})] if asked and target is not None else []
+            asked += [(pair[1], own[0], {pair[0]: event}) for event in own[2]]
+    whole = [(*asked[0][:2], {})] if asked and target is not None else []
     estimates, found = _estimates(posterior, asked + whole, prob), []
     overall = estimates.pop() if whole else None
     for variable, outcome, state, choices, events in chosen:
@@ -236,9 +216,8 @@ def _pairs(posterior: Any, target: Label | None) -> list[tuple[Label, Label]]:
     """
     schema, timeline = posterior.schema, posterior.schema.timeline
     pairs = list(posterior.dag.edges) if target is None else [(name, target) for name in schema]
-    barred = {target, *schema.durations, *(v.name for v in schema.discrete if v.new_state)}
+    barred = {target, FIRST, *schema.durations, *(v.name for v in schema.discrete if v.new_state)}
     if timeline is not None:
-        barred.add(FIRST)
         pairs = [(a, b) for a, b in pairs if timeline.changing([b]) or b == target]
     return [(variable, outcome) for variable, outcome in pairs if variable not in barred]
 
@@ -270,14 +249,17 @@ def _gaps(groups: Array, values: Array, chosen: Array) -> Array:
     return sums / np.sqrt(np.bincount(groups)[chosen] * len(groups))
 
 
-def _estimates(posterior: Any, questions: list[Question], prob: float) -> list[Estimate]:
-    """Answer some questions. Those of an analysis share their particles, if they are simulated."""
+def _estimates(posterior: Any, questions: list[Any], prob: float) -> list[Estimate]:
+    """For each outcome, state and evidence, return the state's chance or, without one, the mean.
+
+    The questions of an analysis share their particles, if they are simulated.
+    """
     ensemble, schema, found = replace(posterior._ensemble, rows=None), posterior.schema, []
     source, shared = ensemble.members[0][0], list[Any]([None] * len(questions))
-    names = tuple(dict.fromkeys(name for own in questions for name in (own.outcome, *own.given)))
+    names = tuple(dict.fromkeys(name for own, _, given in questions for name in (own, *given)))
     is_special = bool(schema.skips or schema.durations or ensemble.misfit or not names)
     if posterior.record.adaptive and not (is_special or is_exact(source, Evidence(), names)):
-        groups = [code_event(schema, own.given) if own.given else Evidence() for own in questions]
+        groups = [code_event(schema, given) if given else Evidence() for *_, given in questions]
         asks = [
             Ask((outcome,), None if state is None else code_event(schema, {outcome: state}))
             for outcome, state, _ in questions

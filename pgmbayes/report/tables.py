@@ -23,7 +23,7 @@ from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.posterior.draws import described_draws
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import cell, fold, paragraph, table, tag
-from pgmbayes.report.words import apart, first_of, for_reader, percent, share
+from pgmbayes.report.words import apart, first_of, for_reader, percent, share, state_name
 
 MOST_STATES, MOST_PARENTS, MOST_COLUMNS = 8, 4, 20
 
@@ -45,10 +45,15 @@ QUESTIONS = {
 """What each check asks, in a lay reader's words."""
 
 
-def frame_table(frame: pd.DataFrame, most: int, names: int = 0, note: str = "") -> Markup:
-    """Return a frame's first rows, without its index. The first ``names`` columns hold labels."""
-    rows = ([*map(str, row[:names]), *row[names:]] for row in frame.head(most).itertuples(False))
-    return table(list(frame.columns), rows, note, first_of(most, len(frame), "row"))
+def frame_table(frame: pd.DataFrame, most: int, note: str = "") -> Markup:
+    """Return a frame's first rows under the names in its index, with no mark for an empty cell."""
+    rows = []
+    for label, *row in frame.head(most).itertuples():
+        names = map(state_name, label if frame.index.nlevels > 1 else [label])
+        row = [cell(x.replace("-", "−")) if isinstance(x, str) else x for x in row]
+        rows.append([*names, *(cell("") if pd.isna(x) else x for x in row)])
+    columns = [*(str(name or "") for name in frame.index.names), *frame.columns]
+    return table(columns, rows, note, first_of(most, len(frame), "row"))
 
 
 def hidden_classes(classes: HiddenClasses | None) -> Iterator[Markup]:
@@ -56,7 +61,7 @@ def hidden_classes(classes: HiddenClasses | None) -> Iterator[Markup]:
     for sentence, found in classes.findings if classes else ():
         yield paragraph(sentence)
         if len(found) > 1:
-            shown = found.round(2).astype(str).reset_index(allow_duplicates=True)
+            shown = found.round(2).astype(str)
             yield frame_table(shown.rename(columns=lambda c: str(c).replace("_", " ")), 20)
 
 
@@ -217,8 +222,8 @@ def worst_comparisons(report: CheckReport | FitReport, most: int) -> Markup:
         pairs = zip(found["quantity"], map(str, found["column"]), strict=True)
         named = [text if name in text else f"{name}: {text}" for text, name in pairs]
         found = found.assign(quantity=named).drop(columns=["check", "column", "limit"])
-        return frame_table(found, most, 2, note)
+        return frame_table(found.set_index(["quantity", "subgroup"]), most, note)
     if found["test"].isin(["location", "spread"]).any():
         note += " A location is shown as the median, and a spread as the interquartile range."
     found = found.drop(columns=["check", "node"]).dropna(axis=1, how="all")
-    return frame_table(found, most, 2, note)
+    return frame_table(found.set_index(["quantity", "test"]), most, note)

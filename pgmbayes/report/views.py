@@ -66,7 +66,7 @@ def _model(model: Model) -> Iterator[Markup]:
         yield paragraph(f"Left out: {name!r} ({reason})", "note")
     yield from tables.hidden_classes(model.hidden)
     if record.additive and len(model.arcs):
-        yield frame_table(model.arcs, MOST_NODES, 2, GAIN)
+        yield frame_table(model.arcs.set_index(["parent", "child"]), MOST_NODES, GAIN)
     yield paragraph("\n  ".join(["Prior", *prior_lines(record)]), "code")
 
 
@@ -106,7 +106,7 @@ def _answer(answer: Answer) -> Iterator[Markup]:
             notes.append(f"The mean has the {level} credible interval {' to '.join(ends)}.")
         if answer.observed is not None:
             notes.append(f"{answer.observed}.")
-        yield frame_table(found, 1)
+        yield table(list(found), found.itertuples(False))
     else:
         rows = [
             [state_name(answer.states[n]), *(cell(share(p, 4)) for p in row), cell("", bar(*row))]
@@ -126,7 +126,7 @@ def _answer(answer: Answer) -> Iterator[Markup]:
 def _cpd(cpd: CPD) -> Iterator[Markup]:
     yield paragraph(f"P({cpd.parent_set})", "title")
     if not cpd.by_configuration:
-        yield frame_table(cpd.table.reset_index(), 2 * MOST_ROWS, 1)
+        yield frame_table(cpd.table, 2 * MOST_ROWS)
         return
     found, unseen = cpd.table.iloc[: 2 * MOST_ROWS, : tables.MOST_COLUMNS], set(cpd.unseen)
     discrete, cells = isinstance(cpd.parent_set.node, Discrete), []
@@ -157,21 +157,10 @@ def _junction_tree(tree: JunctionTree) -> Iterator[Markup]:
     for clique in tree.cliques:
         own = tree.potential(list(clique))
         own = own.to_frame("probability") if isinstance(own, pd.Series) else own
-        potentials += [paragraph(braces(clique), "title"), _indexed(own, MOST_ROWS)]
-    yield fold("Each variable's belief", _indexed(tree.beliefs, MOST_PARAMETERS), is_open=True)
+        potentials += [paragraph(braces(clique), "title"), frame_table(own, MOST_ROWS)]
+    yield fold("Each variable's belief", frame_table(tree.beliefs, MOST_PARAMETERS), is_open=True)
     yield fold("The cliques' potentials", *potentials)
     yield fold("The messages", paragraph(repr(tree.trace()), "code"))
-
-
-def _indexed(frame: pd.DataFrame, most: int, note: str = "") -> Markup:
-    """Return figures under the names in their index, with no mark for an empty cell."""
-    rows = []
-    for label, *row in frame.head(most).itertuples():
-        names = map(state_name, label if frame.index.nlevels > 1 else [label])
-        row = [cell(x.replace("-", "−")) if isinstance(x, str) else x for x in row]
-        rows.append([*names, *(cell("") if pd.isna(x) else x for x in row)])
-    columns = [*(str(name or "") for name in frame.index.names), *frame.columns]
-    return table(columns, rows, note, first_of(most, len(frame), "row"))
 
 
 @_parts.register
@@ -190,7 +179,7 @@ def _predictive_check(check: PredictiveCheck) -> Iterator[Markup]:
     note = "lower and upper hold 94% of the simulated tables. The most extreme come first."
     yield paragraph(_opening(check)[0], "passed" if check.passed else "failed")
     yield from map(paragraph, check.findings)
-    yield _indexed(check.table[["observed", "lower", "upper", "p_value"]], 6, note)
+    yield frame_table(check.table[["observed", "lower", "upper", "p_value"]], 6, note)
 
 
 @_parts.register
@@ -198,7 +187,7 @@ def _calibration(calibration: Calibration) -> Iterator[Markup]:
     outcome, coverage = _opening(calibration)
     yield paragraph(outcome, "passed" if calibration.passed else "failed")
     yield paragraph(coverage)
-    yield _indexed(calibration.table.rename_axis("quantity"), 6, "The worst come first.")
+    yield frame_table(calibration.table.rename_axis("quantity"), 6, "The worst come first.")
 
 
 @_parts.register
@@ -211,7 +200,7 @@ def _effect_result(effect: Effect) -> Iterator[Markup]:
     yield from map(paragraph, [wording.finding(effect), *wording.medians(effect)])
     yield from (paragraph(caveat, "failed") for caveat in effect.caveats)
     summary = effect.summary()
-    yield _indexed(summary, len(summary), " ".join([wording.legend(effect), *effect.notes]))
+    yield frame_table(summary, len(summary), " ".join([wording.legend(effect), *effect.notes]))
 
 
 def effect_page(found: Effect, small_cells: bool = False) -> str:

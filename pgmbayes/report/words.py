@@ -3,12 +3,10 @@
 import math
 import re
 from collections.abc import Sequence
-from itertools import islice, product
 
 import numpy as np
 import pandas as pd
 
-from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.schema import Label, Schema
 from pgmbayes.data.timeline import FIRST
 
@@ -107,12 +105,6 @@ def first_of(shown: int, total: int, noun: str) -> str:
 def state_name(state: object) -> str:
     """One state, or the states of a joint."""
     return ", ".join(map(str, state)) if isinstance(state, tuple) else str(state)
-
-
-def configurations(parent_set: ParentSet, most: int) -> list[str]:
-    """Name the first ``most`` rows of a CPD by the discrete parents' states."""
-    rows = product(*(parent.states for parent in parent_set.discrete))
-    return [state_name(row) for row in islice(rows, most)]
 
 
 def likeliest(table: pd.DataFrame, most: int) -> pd.DataFrame:

@@ -13,8 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from pgmbayes.data.schema import Array
-from pgmbayes.inference.engines.deviations import LONG_TAIL
-from pgmbayes.inference.engines.importance import FEWEST_HITS, converged_run
+from pgmbayes.inference.engines.importance import FEWEST_HITS, LONG_TAIL, converged_run
 from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.engines.simulation import Particles
 from pgmbayes.inference.evidence import Evidence
@@ -49,10 +48,9 @@ class _Within(Sampler):
         """An event's two outputs need no linear form where a run divides them by their sum."""
         found = super().values(parameters, particles, draw)
         for ask, values, inside in zip(self.asks, found, self.inside(particles), strict=True):
-            weights = inside / max(inside.mean(), 1e-300)
-            centre = (
-                (weights * values).mean(axis=1, keepdims=True) if linear or not ask.event else 0
-            )
+            weights = inside / inside.mean() if inside.any() else 1.0  # Such an answer is dropped.
+            mean = (weights * values).mean(axis=1, keepdims=True)
+            centre = 0 if ask.event and not linear else mean
             yield centre + weights * (values - centre)
 
     def stacked(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from pgmbayes.data.frames import as_frame
 from pgmbayes.data.schema import Array, Discrete
 from pgmbayes.decisions.choice import Choice
 from pgmbayes.decisions.sensitivity import Tornado
+from pgmbayes.decisions.strategy import Strategy
 from pgmbayes.errors import PgmBayesError
 from pgmbayes.families.cpd import CPD
 from pgmbayes.inference.answer import Answer
@@ -21,9 +22,6 @@ from pgmbayes.report.findings import findings, subject
 from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import GREY, INK, SKY, Axis, Band, Dots, Line, Mark, Panel, Rule
 from pgmbayes.report.words import apart, number, percent, share
-
-if TYPE_CHECKING:
-    from pgmbayes.decisions.strategy import Strategy
 
 MOST_STATES, MOST_ROWS, MOST_ATTRIBUTES, MOST_BARS = 24, 60, 20, 30
 
@@ -80,9 +78,7 @@ def _curve(result: Answer) -> Panel:
     if result.uncertain:
         low, high = result.mean_interval
         marks += [chart.whiskers(low, high, [level], INK), Dots([result.mean], [level], INK)]
-        note += " The dark line is the mean's credible interval, {} to {}.".format(
-            *apart(low, high)
-        )
+        note += f" The dark line is the mean's credible interval, {' to '.join(apart(low, high))}."
     return Panel(result.title, note, marks, x, chart.HEIGHTS, height=130)
 
 
@@ -176,8 +172,7 @@ def cpd(result: CPD) -> Panel:
         marks = chart.intervals(values, values.clip(upper=0), values.clip(lower=0))
         return Panel(title, "Each parameter, in its own units.", marks, rows=list(values.index))
     table, unseen = whole.iloc[:MOST_ROWS, :MOST_ROWS], set(result.unseen)
-    rows = zip(words.configurations(parent_set, MOST_ROWS), table.index, strict=True)
-    names = [f"{name} (unseen)" if label in unseen else name for name, label in rows]
+    names = [words.state_name(own) + (" (unseen)" if own in unseen else "") for own in table.index]
     note = "No row of the data had an unseen configuration: it holds a fallback. " if unseen else ""
     if table.shape != whole.shape:
         sizes = *table.shape, *whole.shape
@@ -204,23 +199,17 @@ def strongest(posterior: Any, *, prob: float = 0.94) -> Panel:
     if not (found := findings(posterior, prob)):
         raise PgmBayesError("This model has no arc, so no variable goes with another.")
     first, about = found[0], subject(posterior)
-    if first.state is None:
-        found = [one for one in found if one.quantity == first.quantity]
-    found = [one for one in found if (one.state is None) == (first.state is None)]
+    scales = [one.quantity if one.state is None else "a chance" for one in found]
+    found = [one for one, scale in zip(found, scales, strict=True) if scale == scales[0]]
     same = all(one.quantity == first.quantity for one in found)
     rows = [group for one in found for group in one.groups[::-1]]
-    means, lows, highs = np.transpose(
-        [(own.mean, own.lower, own.upper) for one in found for own in one.estimates[::-1]]
-    )
-    marks: list[Mark] = [
-        Rule((), (row - 0.5, row + 1.5), chart.FAINT, alpha=0.6) for row in range(0, len(rows), 4)
-    ]
-    marks += chart.intervals(means, lows, highs)
+    ends = [(own.mean, own.lower, own.upper) for one in found for own in one.estimates[::-1]]
+    means, lows, highs = np.transpose(ends)
+    strips = (Rule((), (n - 0.5, n + 1.5), chart.FAINT, alpha=0.6) for n in range(0, len(rows), 4))
+    marks = [*strips, *chart.intervals(means, lows, highs)]
     texts = apart(*means) if first.state is None else list(map(words.percentage, means))
     if not same:
-        states = [
-            one.state if about is not None else f"{one.outcome} is {one.state}" for one in found
-        ]
+        states = [f"{one.outcome} is {one.state}" if about is None else one.state for one in found]
         texts = [f"{text} {states[row // 2]}" for row, text in enumerate(texts)]
     label = first.quantity if same else "the chance of what is named at the right"
     title = "The strongest associations" if about is None else f"What goes with {about}"
@@ -300,7 +289,7 @@ def choice(result: Choice) -> Panel:
     return Panel(title, note, marks, x, rows=list(table.index), values=texts)
 
 
-def policy(result: "Strategy") -> Panel:
+def policy(result: Strategy) -> Panel:
     """Draw the lead of the best action over the next, for each decision in each situation."""
     names, leads, actions = [], [], []
     for decision, table in result.tables.items():

@@ -169,16 +169,11 @@ def _dags(
     return comparison.bootstrap_dags(rows, record.target, record.search, record.prior, runs, seed)
 
 
-def _links(
-    nodes: list, joined: pd.DataFrame, compelled: pd.DataFrame, threshold: float
-) -> nx.DiGraph:
+def _links(nodes: list, joined: Any, compelled: Any, threshold: float) -> nx.DiGraph:
     """Return the links as a DAG to lay out. An arrow that would close a cycle becomes a line."""
-    proportions, arrows = (
-        {(a, b): own[b][a] for b in nodes for a in nodes}
-        for own in (joined.to_dict(), compelled.to_dict())
-    )
-    graph = nx.DiGraph()
-    graph.add_nodes_from(nodes)
+    proportions = {(a, b): joined.at[a, b] for b in nodes for a in nodes}
+    arrows = {arc: compelled.at[arc] for arc in proportions}
+    graph = nx.empty_graph(nodes, nx.DiGraph)
     kept = [arc for arc, p in proportions.items() if p > threshold]
     for a, b in sorted(kept, key=lambda arc: (arrows[arc[::-1]] - arrows[arc]) / proportions[arc]):
         if not graph.has_edge(a, b) and not graph.has_edge(b, a):

@@ -13,7 +13,7 @@ from pgmbayes.report.pictures.answers import curve_of
 from pgmbayes.report.pictures.chart import AMBER, BLUE, CREAM, FAINT, GREY, INK, MIST, RULE, SKY
 from pgmbayes.report.pictures.graphs import chosen_dag, draw_arcs, layout_of
 from pgmbayes.report.pictures.lettering import SMALL, shortened, width, wrapped
-from pgmbayes.report.pictures.sheet import Area, Box, Frame, Route, Sheet, Stroke, Words
+from pgmbayes.report.pictures.sheet import Box, Frame, Route, Shape, Sheet, Words
 from pgmbayes.report.words import apart, likeliest, number, percent, share
 
 PAD, LINE, BAR, VALUE, CURVE = 7.0, 12.5, 56.0, 32.0, 46.0
@@ -81,7 +81,7 @@ def marginals(
     layout = layout_of(dag, {n: (card.width, card.height) for n, card in cards.items()}, target)
     told = any(card.how for card in cards.values())
     title = f"Each variable's distribution {'given the' if told else 'before any'} evidence"
-    note = _note(list(cards.values()))
+    note = _note(list(cards.values()), percent(prob))
     if len(dag) < len(result.schema):
         note = f"These are {len(dag)} of the {len(result.schema):,} variables. {note}"
     sheet = Sheet(title, note, layout.extent)
@@ -102,9 +102,8 @@ def _card(variable: Any, answer: Answer | None, evidence: Evidence) -> Card:
             return Card(name, None, str(variable.states[code]), None, how)
         return Card(name, None, f"{variable.decode(code):.8g}", None, how)
     if name in evidence.wording and (answer is None or answer.continuous):
-        return Card(
-            name, None, evidence.wording[name].replace(str(name), "it", 1), None, "observed"
-        )
+        words = evidence.wording[name].replace(str(name), "it", 1)
+        return Card(name, None, words, None, "observed")
     if answer is None:
         return Card(name, None, "does not apply", None, "")
     bars = None if answer.continuous else likeliest(answer.table, MOST_STATES)
@@ -113,17 +112,15 @@ def _card(variable: Any, answer: Answer | None, evidence: Evidence) -> Card:
     return Card(name, answer, "", bars, "soft evidence" if name in evidence.likelihoods else "")
 
 
-def _note(cards: list[Card]) -> str:
+def _note(cards: list[Card], level: str) -> str:
     answers = [card.answer for card in cards if card.answer is not None]
     notes = ["Amber cards hold the evidence."] if any(card.how for card in cards) else []
     if any(answer.uncertain and not answer.continuous for answer in answers):
-        notes.append(f"Whiskers are {percent(answers[0].prob)} credible intervals.")
+        notes.append(f"Whiskers are {level} credible intervals.")
     if any(answer.censored for answer in answers):
         notes.append("A duration's curve is its chance of lasting, to the end of the follow-up.")
     if any(answer.continuous and not answer.censored for answer in answers):
-        notes.append(
-            f"A new value falls in a curve's blue part {percent(answers[0].prob)} of the time."
-        )
+        notes.append(f"A new value falls in a curve's blue part {level} of the time.")
     return " ".join(notes)
 
 
@@ -157,7 +154,7 @@ def _draw_bars(sheet: Sheet, body: Box, card: Card, bars: pd.DataFrame) -> None:
         if "lower" in bars:
             a, b = left + bar * row.lower, left + bar * row.upper
             ends = [(a, y - 2), (a, y + 2), (a, y), (b, y), (b, y - 2), (b, y + 2)]
-            sheet.add(Stroke(Route(ends, "MLMLML"), INK, 0.8))
+            sheet.add(Shape(Route(ends, "MLMLML"), INK, 0.8))
     if card.hidden:
         y, rest = body.top + LINE * (len(bars) + 0.45), 1 - bars["probability"].sum()
         sheet.add(Words(body.left, y, f"{card.hidden:,} more", SMALL, GREY))
@@ -171,8 +168,8 @@ def _draw_curve(sheet: Sheet, body: Box, answer: Answer) -> None:
     y = base - (base - body.top) * heights / heights.max()
     for part, fill in ((np.ones_like(inside), MIST), (inside, SKY)):
         outline = [(x[part][0], base), *zip(x[part], y[part], strict=True), (x[part][-1], base)]
-        sheet.add(Area(outline, fill))
-    sheet.add(Stroke(Route(np.column_stack([x, y])), BLUE, 0.9))
+        sheet.add(Shape(Route(outline), fill))
+    sheet.add(Shape(Route(np.column_stack([x, y])), BLUE, 0.9))
     size = min(SMALL, (body.width / 2 - 2) / max(width(end, 1) for end in ends))
     half = max(width(end, size) for end in ends) / 2
     first = np.clip(x[inside][0], body.left + half, body.left + body.width / 2 - half - 2)

@@ -36,15 +36,34 @@ class Mark:
     _: KW_ONLY
     alpha: float = 1.0
     label: str = ""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Line(Mark):
-    """Points that are joined, except across a NaN. With ``steps``, each holds until the next."""
-
     weight: float = 1.4
     dashed: bool = False
     steps: bool = False
+    """Whether each height holds until the next place."""
+
+
+class Line(Mark):
+    """Points that are joined, except across a NaN."""
+
+
+class Band(Mark):
+    """The area between the two curves that ``y`` holds."""
+
+
+class Stairs(Mark):
+    """A histogram with the edges ``x`` and the heights ``y``."""
+
+
+class Outline(Stairs):
+    """A histogram that is not filled."""
+
+
+class Bars(Mark):
+    """In each of the rows ``y``, a bar between the two values that ``x`` holds."""
+
+
+class Rule(Mark):
+    """A line across the panel at one value of ``x`` or ``y``, or a strip between two."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,32 +72,6 @@ class Dots(Mark):
 
     marker: str = "o"
     size: float = 5.0
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Band(Mark):
-    """The area between the two curves that ``y`` holds."""
-
-    steps: bool = False
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Stairs(Mark):
-    """A histogram with the edges ``x`` and the heights ``y``."""
-
-    filled: bool = True
-
-
-@dataclass(frozen=True, eq=False)
-class Bars(Mark):
-    """In each of the rows ``y``, a bar between the two values that ``x`` holds."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Rule(Mark):
-    """A line across the panel at one value of ``x`` or ``y``, or a strip between two."""
-
-    dashed: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,9 +125,7 @@ class Axis:
         ends = np.array([places.min() - margin, places.max() + margin])
         if self.scale != "linear":
             ends = np.exp(ends) if self.scale == "log" else self.linear * np.sinh(ends)
-        low, high = (
-            end if own is None else own for own, end in zip(self.limits, ends, strict=True)
-        )
+        low, high = (ends[n] if own is None else own for n, own in enumerate(self.limits))
         return replace(self, limits=(low, high if high != low else low + 1))
 
     def share(self, values: Any) -> Array:

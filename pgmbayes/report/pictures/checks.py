@@ -1,11 +1,13 @@
 """Pictures of checks: of the computation, of the fit, of replicated tables and of calibration."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
+from pgmbayes.checks.calibration import Calibration
 from pgmbayes.checks.fit_report import Exhibits, FitReport
 from pgmbayes.checks.predictive import PredictiveCheck
 from pgmbayes.checks.verdict import CheckReport
@@ -14,9 +16,6 @@ from pgmbayes.errors import PgmBayesError
 from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import GREY, INK, RED, Axis, Dots, Mark, Panel, Panels, Rule
 from pgmbayes.report.words import counted, number
-
-if TYPE_CHECKING:
-    from pgmbayes.checks.calibration import Calibration
 
 MOST_NODES = 20
 
@@ -135,14 +134,9 @@ def fit(report: FitReport) -> Panels:
         "shape": _shape(exhibits),
         "prediction": _predictions(exhibits, verdicts["prediction"] == "failed"),
     }
-    titles = {check: f"{check.capitalize()}: {verdict}" for check, verdict in verdicts.items()}
-    return Panels(
-        [
-            replace(panel, title=titles[check].replace("failed", "FAILED"), height=150)
-            for check, panel in panels.items()
-            if verdicts[check] != "not run" and panel.marks
-        ]
-    )
+    run = {check: own.replace("failed", "FAILED") for check, own in verdicts.items()}
+    run = {check: own for check, own in run.items() if own != "not run"}
+    return Panels([replace(panels[c], title=f"{c.title()}: {run[c]}", height=150) for c in run])
 
 
 def _shape(exhibits: Exhibits) -> Panel:
@@ -161,7 +155,7 @@ def _shape(exhibits: Exhibits) -> Panel:
     note = f"{exhibits.column}, which fits least well"
     note += f", in bars of {FEWEST_ROWS} rows or more" if few.any() else ""
     if states is None:
-        rows = chart.Stairs(edges, theirs, INK, filled=False, label="the rows")
+        rows = chart.Outline(edges, theirs, INK, label="the rows")
         marks = [chart.Stairs(edges, ours, chart.SKY, label="the model"), rows]
         return Panel("", note, marks, Axis(exhibits.column), chart.HEIGHTS)
     seen = Dots(theirs[~few], np.flatnonzero(~few), INK, marker="|", size=14, label="the rows")
@@ -206,25 +200,22 @@ def predictive(check: PredictiveCheck) -> Panels:
             chart.Stairs(edges, counts, chart.SKY, label=f"tables simulated from the {check.kind}"),
             Rule(row.observed, (), color, label=f"the real table{flag}"),
         ]
-        panels.append(
-            Panel(row.Index, f"p = {row.p_value:.3f}{flag}", marks, y=chart.HEIGHTS, height=85)
-        )
+        note = f"p = {row.p_value:.3f}{flag}"
+        panels.append(Panel(row.Index, note, marks, y=chart.HEIGHTS, height=85))
     return Panels(panels)
 
 
-def ranks(calibration: "Calibration") -> Panels:
+def ranks(calibration: Calibration) -> Panels:
     """Draw the least even histograms of the truth's rank among the draws."""
-    from scipy.stats import binom
-
     replicates, panels = len(calibration.ranks), []
-    band = binom.interval(BAND, replicates, 1 / RANK_BINS)
+    band = scipy.stats.binom.interval(BAND, replicates, 1 / RANK_BINS)
     for row in calibration.table.head(PANELS).itertuples():
         counts, edges = np.histogram(calibration.ranks[[row.Index]].iloc[:, 0], RANK_BINS, (0, 1))
         flag, color = ("", chart.BLUE) if row.passed else (", uneven", RED)
         marks = [
             Rule((), band, chart.FAINT, label=f"{BAND:.0%} band of even ranks"),
             Rule((), replicates / RANK_BINS, GREY),
-            chart.Stairs(edges, counts, color, filled=False, label=f"replicates{flag}"),
+            chart.Outline(edges, counts, color, label=f"replicates{flag}"),
         ]
         axes = Axis("share of draws below the truth", (0, 1)), Axis("", (0, None), whole=True)
         panels.append(Panel(row.Index, f"p = {row.p_value:.2g}{flag}", marks, *axes, height=85))

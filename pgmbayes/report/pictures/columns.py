@@ -85,17 +85,11 @@ def comparison(classes: HiddenClasses) -> Panel:
     logs = classes.comparison["log_marginal_likelihood"]
     places, gaps = np.arange(len(logs)), (logs - logs.max()).to_numpy()
     ticks: Any = dict(enumerate(map(state_name, logs.index)))
-    return Panel(
-        "The marginal likelihood of each number of hidden states",
-        "A number that lies more than about 3 nats below the best is unlikely.",
-        [
-            chart.Line(places, gaps, chart.GREY),
-            Dots(places, gaps, chart.GREY),
-            Dots([gaps.argmax()], [0], size=8),
-        ],
-        Axis(f"states of {state_name(tuple(classes.states))}", ticks=ticks),
-        Axis("nats below the best", (min(1.5 * gaps.min(), -10), 2), "asinh"),
-    )
+    marks = [chart.Line(places, gaps), Dots(places, gaps), Dots([gaps.argmax()], [0], size=9)]
+    x = Axis(f"states of {state_name(tuple(classes.states))}", ticks=ticks)
+    y = Axis("nats below the best", (min(1.5 * gaps.min(), -10), 2), "asinh")
+    note = "A number that lies more than about 3 nats below the best is unlikely."
+    return Panel("The marginal likelihood of each number of hidden states", note, marks, x, y)
 
 
 def profiles(
@@ -124,14 +118,10 @@ def profiles(
         places = np.arange(len(rows)) + 0.6 * ((k + 0.5) / count - 0.5)
         marks.append(chart.whiskers(lower, upper, places, color, 1))
         marks.append(Dots(mean, places, color, marker=MARKERS[k % len(MARKERS)], label=label))
-    return Panel(
-        f"What sets the classes of {classes.name} apart",
-        f"Right of the line is above average. Lines are {percent(prob)} credible intervals.",
-        marks,
-        Axis("the class less all rows, in standard deviations"),
-        rows=[label for label, _ in rows],
-        height=len(rows) * max(chart.ROW, 6 * count),
-    )
+    title, names = f"What sets the classes of {classes.name} apart", [name for name, _ in rows]
+    note = f"Right of the line is above average. Lines are {percent(prob)} credible intervals."
+    x = Axis("the class less all rows, in standard deviations")
+    return Panel(title, note, marks, x, rows=names, height=len(rows) * max(chart.ROW, 6 * count))
 
 
 def _profile(posterior: Any, overall: Any, variable: Any, classes: Discrete, prob: float) -> tuple:

@@ -21,7 +21,7 @@ from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import BLUE, GREY, INK, Axis, Band, Dots, Line, Mark, Panels
 from pgmbayes.report.pictures.graphs import draw_node, measured_arcs, node_boxes, notable_arcs
 from pgmbayes.report.pictures.lettering import SMALL
-from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Route, Sheet, Stroke, Words
+from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Route, Shape, Sheet, Words
 from pgmbayes.report.words import counted, percent, state_name
 
 MOST_ROWS, GAP, BETWEEN, HEADER = 40, 14.0, 110.0, 22.0
@@ -83,13 +83,11 @@ def measured_slices(result: Any, variables: Any, measure: str, gains: Mapping[An
     sheet = Sheet(title, note, layout.extent)
     for steps, plate in enumerate(reversed(plates)):
         when = f"{counted(steps, 'step')} before" if steps else "now"
-        sheet.add(
-            Frame(plate, chart.FAINT),
-            Words(plate.centre[0], start + 11, when, SMALL, GREY, "center"),
-        )
+        heading = Words(plate.centre[0], start + 11, when, SMALL, GREY, "center")
+        sheet.add(Frame(plate, chart.FAINT), heading)
     for arc, route in routes.items():
         weight = 0.9 + 2.2 * np.sqrt(gains[arc] / most) if most > 0 else 1.2
-        sheet.add(*Stroke(route, BLUE if arc[0] in earlier else GREY, weight).with_arrow())
+        sheet.add(*Shape(route, BLUE if arc[0] in earlier else GREY, weight).with_arrow())
     fills = dict.fromkeys(constant, chart.MIST) | {(name, lags): chart.CREAM for name in remembered}
     for key, box in boxes.items():
         name = key if key in names else key[0]
@@ -99,7 +97,7 @@ def measured_slices(result: Any, variables: Any, measure: str, gains: Mapping[An
 
 def _route(parent: Box, child: Box) -> Route:
     """Return a curve from one slice to a later one, or a loop on the right within a slice."""
-    start, end = parent.top + parent.height / 2, child.top + child.height / 2
+    start, end = parent.centre[1], child.centre[1]
     lean = float(np.tanh((start - end) / 120)) * 0.36 * child.height
     if parent.left == child.left:
         x, bend = child.right + 1, 20 + 0.33 * abs(start - end)
@@ -139,10 +137,8 @@ def forecast(
     y = Axis(variable) if number else Axis(f"chance that {variable} is…", (0, 1.04), percent=True)
     for place, label in enumerate(past.labels):
         seen = values[past.sequence == place][-MOST_SHOWN:]
-        times, ahead = (
-            np.arange(1 - len(seen), steps + 1),
-            slice(place * steps, (place + 1) * steps),
-        )
+        times = np.arange(1 - len(seen), steps + 1)
+        ahead = slice(place * steps, (place + 1) * steps)
         times = past.ends[label] + timeline.step * times if is_dated else times
         if number:
             marks = _fan(times, seen, [band[:, ahead] for band in bands], prob)
@@ -151,9 +147,7 @@ def forecast(
         marks.append(chart.Rule(times[len(seen) - 1], (), chart.RULE))
         title = f"{timeline.sequence} = {label}" if timeline.sequence in frame else "Forecast"
         title = f"Example {place + 1}, simulated" if ordered else title
-        panels.append(
-            chart.Panel(title, "", marks, x, y, height=100 if len(past.labels) > 1 else 150)
-        )
+        panels.append(chart.Panel(title, "", marks, x, y, height=110))
     ends = np.array([panel.axes[1].limits for panel in panels])
     if np.ptp(ends) < 3 * np.ptp(ends, axis=1).max():
         panels = [replace(own, y=replace(y, limits=(ends.min(), ends.max()))) for own in panels]

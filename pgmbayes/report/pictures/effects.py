@@ -110,11 +110,10 @@ def overlap(result: Effect, title: Any = None) -> Panel:
         top = min(1, round_range(0, float(found.score.max()))[1])
         for place, sign, color in ((len(result.values) - 1, 1, chart.SKY), (0, -1, chart.SAND)):
             own, label = found.exposure == place, f"{name} = {result.values[place]}"
-            edges = chart.merged_edges(np.linspace(0, top, MOST_BINS + 1), found.score[own])
-            heights = np.histogram(
-                found.score[own], edges, density=True, weights=found.weights[own]
-            )
-            marks.append(chart.Stairs(edges, sign * heights[0], color, label=label))
+            scores, weights = found.score[own], found.weights[own]
+            edges = chart.merged_edges(np.linspace(0, top, MOST_BINS + 1), scores)
+            heights = np.histogram(scores, edges, density=True, weights=weights)[0]
+            marks.append(chart.Stairs(edges, sign * heights, color, label=label))
         marks.append(Rule((), 0, INK))
         x = Axis(f"probability of {name} = {result.values[-1]}, given the confounders", (0, top))
         y = Axis("share of each group", ticks={})

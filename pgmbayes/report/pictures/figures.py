@@ -13,7 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
+from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 from matplotlib.text import Text
@@ -24,7 +24,7 @@ from pgmbayes.errors import PgmBayesError, warn
 from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import FAINT, GREY, INK, RULE, Axis, Mark, Panel, Panels
 from pgmbayes.report.pictures.lettering import SIZE, SMALL, has_glyph, shortened, width, wrapped
-from pgmbayes.report.pictures.sheet import POINTS, Area, Frame, Route, Sheet, Stroke, Words
+from pgmbayes.report.pictures.sheet import POINTS, Frame, Route, Shape, Sheet, Words
 from pgmbayes.report.words import counted
 
 FONT = "DejaVu Sans"
@@ -46,6 +46,7 @@ MOST_NUMBERED = 14
 
 SHADES = LinearSegmentedColormap.from_list("shades", ["#f6f9fc", chart.SKY, chart.BLUE, "#08456f"])
 CODES = {"M": Path.MOVETO, "L": Path.LINETO, "Q": Path.CURVE3, "C": Path.CURVE4}
+FRACTION = "axes fraction"
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": SMALL, "labelcolor": INK, "borderpad": 0}
 
 
@@ -66,11 +67,8 @@ def draw(
             _small_panels(panels, picture, ax is not None)
     finally:
         has_glyph.reset(token)
-    texts = [
-        text
-        for own in (panels if ax is not None else [panels[0].figure])
-        for text in own.findobj(Text)
-    ]
+    owners = [panels[0].figure] if ax is None else panels
+    texts = [text for own in owners for text in own.findobj(Text)]
     for text in texts:
         others = {_font_with(character) or FONT for character in text.get_text()} - {FONT}
         text.set(fontfamily=[FONT, *sorted(others)], usetex=False)
@@ -109,7 +107,7 @@ def _axes(picture: Panel | Panels | Sheet, ax: Any, new_figure: Callable[..., Fi
                 "matplotlib Axes. Leave it out for a new figure."
             )
         return list(np.ravel(ax))
-    columns = min(count, getattr(picture, "columns", 1) if count > 1 else 1)
+    columns = min(count, picture.columns if isinstance(picture, Panels) else 1)
     rows = math.ceil(count / columns)
     if isinstance(picture, Panels):
         across = max(215 * columns, 640.0 if count > 1 else 460.0)
@@ -163,10 +161,8 @@ def _heading(ax: Axes, picture: Panel | Sheet, across: float) -> None:
         _write(ax, note, (0, 1), (0, 8), color=GREY, va="bottom", linespacing=1.3)
 
 
-def _write(ax: Any, text: str, at: Any, offset: Any, by: Any = "axes fraction", **look: Any) -> Any:
-    return ax.annotate(
-        text, at, offset, by, "offset points", **{"size": SMALL, "color": INK} | look
-    )
+def _write(ax: Any, text: str, at: Any, offset: Any, by: Any = FRACTION, **look: Any) -> None:
+    ax.annotate(text, at, offset, by, "offset points", **{"size": SMALL, "color": INK} | look)
 
 
 def _legend(ax: Axes, entries: dict[str, Any], drop: float) -> None:
@@ -204,7 +200,7 @@ def _panel(ax: Axes, panel: Panel, small: bool = False) -> dict[str, Any]:
     ax.tick_params(which="both", color=RULE, labelcolor=GREY, labelsize=SMALL)
     entries, (x, y) = _marks(ax, panel.marks), panel.axes
     _axis(ax, "x", x, 4 if small else 7, 170 if small else 320)
-    _axis(ax, "y", y, 5, panel.depth + AXIS)
+    _axis(ax, "y", y, 4 if small else 7, panel.depth + AXIS)
     if panel.rows:
         names = [shortened(row, 70 if small else NAME_ROOM, SMALL) for row in panel.rows]
         ax.set_yticks(range(len(names)), names, color=INK)
@@ -214,12 +210,12 @@ def _panel(ax: Axes, panel: Panel, small: bool = False) -> dict[str, Any]:
     elif not small:
         ax.grid(axis="x" if panel.rows else "y", color=FAINT, linewidth=0.8)
     for row, text in enumerate(panel.values):
-        by, text = ("axes fraction", "data"), shortened(text, NAME_ROOM, SMALL)
+        by, text = (FRACTION, "data"), shortened(text, NAME_ROOM, SMALL)
         _write(ax, text, (1, row), (8, 0), by, va="center_baseline")
     for row, (color, texts) in enumerate(panel.table):
         for tick, text in zip(x.labelled(), texts, strict=False):
             look: Any = {"color": color, "ha": "center", "va": "top"}
-            _write(ax, text, (tick, 0), (0, -34 - LINE * row), ("data", "axes fraction"), **look)
+            _write(ax, text, (tick, 0), (0, -34 - LINE * row), ("data", FRACTION), **look)
     _name_points(ax, panel, 58 if entries else 40)
     return entries
 
@@ -234,9 +230,8 @@ def _axis(ax: Axes, which: str, axis: Axis, most: int, room: float) -> None:
         plain = ScalarFormatter(useOffset=False, useMathText=False)
         own.set_major_formatter(PercentFormatter(1) if axis.percent else plain)
     else:
-        own.set_ticks(
-            list(ticks := axis.labelled(most)), [shortened(t, 90) for t in ticks.values()]
-        )
+        ticks = axis.labelled(most)
+        own.set_ticks(list(ticks), [shortened(text, 90) for text in ticks.values()])
         own.set_ticks([], minor=True)
     ax.spines["bottom" if which == "x" else "left"].set_visible(axis.ticks != {})
     getattr(ax, f"set_{which}lim")(axis.limits)
@@ -255,7 +250,7 @@ def _marks(ax: Axes, marks: Iterable[Mark]) -> dict[str, Any]:
 
 def _mark(ax: Any, mark: Mark, look: dict[str, Any]) -> Any:
     x, y = np.asarray(mark.x), np.asarray(mark.y)
-    line = look | {"linestyle": "--" if getattr(mark, "dashed", False) else "-"}
+    line = look | {"linestyle": "--" if mark.dashed else "-"}
     match mark:
         case chart.Line(weight=weight, steps=steps):
             return ax.plot(x, y, lw=weight, ds="steps-post" if steps else "default", **line)[0]
@@ -263,8 +258,8 @@ def _mark(ax: Any, mark: Mark, look: dict[str, Any]) -> Any:
             return ax.plot(x, y, marker, ms=size, mew=marker == "|", clip_on=False, **look)[0]
         case chart.Band(steps=steps):
             return ax.fill_between(x, y[0], y[1], step="post" if steps else None, lw=0, **look)
-        case chart.Stairs(filled=filled):
-            return ax.stairs(y, x, fill=filled, linewidth=0 if filled else 1.3, **look)
+        case chart.Stairs():
+            return ax.stairs(y, x, fill=not isinstance(mark, chart.Outline), **look)
         case chart.Bars():
             return ax.barh(y, x[1] - x[0], chart.BAR, x[0], **look)
         case chart.Cells(values=values, limits=(low, high)):
@@ -334,12 +329,9 @@ def _diagram(ax: Axes, sheet: Sheet, borrowed: bool) -> None:
             case Frame(box, fill, edge, radius):
                 style = f"round,pad=0,rounding_size={radius}"
                 artist = FancyBboxPatch(box[:2], *box[2:], style, fc=fill, ec=edge, lw=0.9 * scale)
-            case Area(corners, fill):
-                artist = Polygon(corners, fc=fill, ec="none")
-            case Stroke(route, color, weight):
-                artist = PathPatch(
-                    as_path(route), fc="none", ec=color, lw=weight * scale, snap=False
-                )
+            case Shape(route, color, weight):
+                fill, edge = ("none", color) if weight else (color, "none")
+                artist = PathPatch(as_path(route), fc=fill, ec=edge, lw=weight * scale, snap=False)
             case Words(x, y, text, size, color, align, bold):
                 artist = Lettering(x, y, text, color=color, size=size * scale, ha=align)
                 artist.set(va="center" if "\n" in text else "center_baseline")

@@ -16,7 +16,7 @@ from pgmbayes.model import Model
 from pgmbayes.report.pictures.chart import BLUE, CREAM, FAINT, GREY, INK, MIST, RULE
 from pgmbayes.report.pictures.layouts import PAGE, grid_layout, layered_layout
 from pgmbayes.report.pictures.lettering import SMALL, width, wrapped
-from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Sheet, Sizes, Stroke, Words
+from pgmbayes.report.pictures.sheet import Box, Frame, Layout, Shape, Sheet, Sizes, Words
 from pgmbayes.report.words import counted, number, state_name
 
 MOST_NODES, MOST_ARCS = 250, 600
@@ -114,7 +114,7 @@ def junction_tree(tree: JunctionTree) -> Sheet:
         "are separators, which a message crosses toward the root and then back."
     )
     sheet = Sheet(repr(tree).partition("\n")[0], note, layout.extent)
-    sheet.add(*(Stroke(route, GREY, 1) for route in layout.routes.values()))
+    sheet.add(*(Shape(route, GREY, 1) for route in layout.routes.values()))
     for node, box in layout.boxes.items():
         if node in separators:
             frame, ink, tint = Frame(box, FAINT, FAINT, 1), GREY, GREY
@@ -204,7 +204,7 @@ def draw_node(sheet: Sheet, box: Box, name: str, variable: Any, fill: str) -> No
 def draw_arcs(sheet: Sheet, layout: Layout, dag: nx.DiGraph) -> None:
     """Draw an arc by its ``color``, ``weight`` and ``directed``. By default it is a grey arrow."""
     for *arc, look in sorted(dag.edges(data=True), key=lambda edge: "color" in edge[2]):
-        stroke = Stroke(layout.routes[*arc], look.get("color", RULE), look.get("weight", 0.9))
+        stroke = Shape(layout.routes[*arc], look.get("color", RULE), look.get("weight", 0.9))
         sheet.add(*(stroke.with_arrow() if look.get("directed", True) else [stroke]))
 
 

@@ -85,10 +85,8 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
 
 def _describing(result: Any, kind: str | None, options: Mapping[str, Any]) -> Callable[[], Any]:
     """Return the function that describes a picture, or refuse the kind or its options."""
-    kinds = next(
-        (KINDS[own.__name__] for own in type(result).__mro__ if own.__name__ in KINDS), None
-    )
-    if kinds is None:
+    names = (own.__name__ for own in type(result).__mro__)
+    if (kinds := next(filter(None, map(KINDS.get, names)), None)) is None:
         raise PgmBayesError(f"A {kind_of(result)} has no picture. Print it instead.")
     kind = _default(result, kinds) if kind is None else kind
     require_choice("picture", kind, kinds)

@@ -165,9 +165,8 @@ def layered_layout(dag: nx.DiGraph, sizes: Sizes, shape: float = PAGE) -> Layout
 def _levels(dag: nx.DiGraph) -> dict[Hashable, int]:
     """The layers that make the arcs shortest in total. The linear program's optimum is whole."""
     arcs = nx.incidence_matrix(dag, oriented=True).T
-    best = scipy.optimize.linprog(
-        np.ravel(arcs.sum(axis=0)), -arcs, -np.ones(arcs.shape[0]), method="highs-ds"
-    )
+    costs, ones = np.ravel(arcs.sum(axis=0)), np.ones(arcs.shape[0])
+    best = scipy.optimize.linprog(costs, -arcs, -ones, method="highs-ds")
     found = np.unique(best.x.round(), return_inverse=True)[1]
     levels = dict(zip(dag, found.tolist(), strict=True))
     crowds = Counter(level for node, level in levels.items() if dag.degree(node))
@@ -188,9 +187,8 @@ def _untangled(steps: nx.DiGraph, layers: Layers) -> Layers:
             layer.sort(key=lambda node: sum(pulls[node]) / len(pulls[node]))
             places |= {node: (n + 0.5) / len(layer) for n, node in enumerate(layer)}
         arcs = [[(places[a], places[b]) for a in layer for b in steps[a]] for layer in layers]
-        crossings = sum(
-            a < c and b > d for some in arcs for (a, b), (c, d) in combinations(some, 2)
-        )
+        pairs = (pair for some in arcs for pair in combinations(some, 2))
+        crossings = sum(a < c and b > d for (a, b), (c, d) in pairs)
         tried.append((crossings, [list(layer) for layer in layers]))
     return min(tried, key=lambda attempt: attempt[0])[1]
 

@@ -15,7 +15,7 @@ from pgmbayes.report.blocks import paragraph, tag
 from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import FAINT, INK, Axis, Mark, Panel, Panels
 from pgmbayes.report.pictures.lettering import shortened
-from pgmbayes.report.pictures.sheet import Area, Frame, Route, Sheet, Stroke, Words
+from pgmbayes.report.pictures.sheet import Frame, Shape, Sheet, Words
 from pgmbayes.report.words import for_reader
 
 PIXELS, UNITS, NAME_ROOM = 4 / 3, 1000, 380.0
@@ -62,7 +62,7 @@ def _caption(picture: Panel | Sheet) -> Markup:
 def _panel(panel: Panel, small: bool = False) -> Markup:
     """Return a caption over a grid of three columns: the names, the marks and the values."""
     x, y = panel.axes
-    across, up = x.labelled(4 if small else 6), y.labelled(4)
+    across, up = x.labelled(4 if small else 6), y.labelled(4 if small else 6)
     across = across if max(map(len, across.values()), default=0) < 6 else x.labelled(3)
     rules = [chart.Rule(tick, (), FAINT) for tick in across if panel.rows]
     rules += [chart.Rule((), tick, FAINT) for tick in up]
@@ -74,10 +74,8 @@ def _panel(panel: Panel, small: bool = False) -> Markup:
         shapes.append(_at(x.share(a), 1 - y.share(b), leader, number))
     picture = tag("svg", *shapes, role="img", aria_label=shortened(panel.title, NAME_ROOM))
     if panel.rows:
-        names = (
-            tag("span", shortened(row, NAME_ROOM / (4 if small else 1.4))) for row in panel.rows
-        )
-        left = tag("div", *names, class_="rows")
+        names = (shortened(row, 95 if small else 270) for row in panel.rows)
+        left = tag("div", *(tag("span", name) for name in names), class_="rows")
     else:
         ticks = (tag("span", t, style=f"bottom:{y.share(v):.1%}") for v, t in up.items())
         longest = max(map(len, up.values()), default=0)
@@ -104,7 +102,7 @@ def _legend(marks: Iterable[Mark]) -> Markup:
         if isinstance(mark, chart.Dots):
             sample = _marker(0.5, 0.5, mark, 6)
         else:
-            thin = isinstance(mark, chart.Line) or not getattr(mark, "filled", True)
+            thin = isinstance(mark, chart.Line | chart.Outline)
             thin |= np.size(mark.x) + np.size(mark.y) == 1
             sample = tag("path", d="M0 6h20", **_stroke(mark, 1.6 if thin else 8))
         entries.append(tag("span", tag("svg", sample), shortened(label, NAME_ROOM)))
@@ -115,7 +113,7 @@ def _shapes(mark: Mark, across: Axis, up: Axis) -> Iterator[Markup]:
     """Yield a mark's elements."""
     x, y = across.share(mark.x), 1 - up.share(mark.y)
     fill: Any = {"fill": mark.color, "opacity": mark.alpha}
-    if getattr(mark, "steps", False):
+    if mark.steps:
         x, y = x.repeat(2)[1:], y.repeat(2, axis=-1)[..., :-1]
     match mark:
         case chart.Line(weight=weight):
@@ -130,10 +128,10 @@ def _shapes(mark: Mark, across: Axis, up: Axis) -> Iterator[Markup]:
             )
         case chart.Band():
             yield _stretched(_path(np.r_[x, x[::-1]], np.r_[y[0], y[1][::-1]]), **fill)
-        case chart.Stairs(filled=filled):
-            base = 1 - up.share(0)
+        case chart.Stairs():
+            base, is_open = 1 - up.share(0), isinstance(mark, chart.Outline)
             outline = _path(x.repeat(2), np.r_[base, y.repeat(2), base])
-            yield _stretched(outline, **(fill if filled else _stroke(mark, 1.3)))
+            yield _stretched(outline, **(_stroke(mark, 1.3) if is_open else fill))
         case chart.Bars():
             half = (up.share(0) - up.share(chart.BAR)) / 2
             boxes = (_box(ends, (row - half, row + half)) for ends, row in zip(x.T, y, strict=True))
@@ -150,7 +148,7 @@ def _shapes(mark: Mark, across: Axis, up: Axis) -> Iterator[Markup]:
 
 
 def _stroke(mark: Mark, weight: float) -> dict[str, Any]:
-    dashes = "6 3" if getattr(mark, "dashed", False) else None
+    dashes = "6 3" if mark.dashed else None
     look = {"stroke": mark.color, "stroke_width": round(PIXELS * weight, 1), "opacity": mark.alpha}
     return {"fill": "none", "stroke_dasharray": dashes, **look}
 
@@ -195,11 +193,9 @@ def _diagram(sheet: Sheet) -> Markup:
             case Frame(box, fill, edge, radius):
                 place = dict(zip(("x", "y", "width", "height"), np.round(box, 1), strict=True))
                 shapes.append(tag("rect", **place, rx=radius, fill=fill, stroke=edge))
-            case Area(corners, fill):
-                shapes.append(tag("path", d=Route(corners).svg(), fill=fill))
-            case Stroke(route, color, weight):
-                look: Any = {"fill": "none", "stroke": color, "stroke_width": round(weight, 1)}
-                shapes.append(tag("path", d=route.svg(), **look))
+            case Shape(route, color, weight):
+                look: Any = {"fill": "none", "stroke": color} if weight else {"fill": color}
+                shapes.append(tag("path", d=route.svg(), stroke_width=round(weight, 1), **look))
             case Words(x, y, text, size, color, align, bold):
                 look = {"font_size": size, "fill": color, "text_anchor": ANCHORS[align]}
                 look |= {"x": round(x, 1), "font_weight": "bold" if bold else None}

@@ -1,7 +1,7 @@
 """Pictures of single parameters: densities with the prior and the MLE marked, and traces."""
 
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, cast
 
@@ -12,7 +12,6 @@ from pgmbayes.data.schema import Array, Label
 from pgmbayes.errors import DataError, PgmBayesError, suggestion
 from pgmbayes.families.abilities import Conjugate
 from pgmbayes.posterior.posterior import Posterior
-from pgmbayes.posterior.record import Record
 from pgmbayes.posterior.sampled import SampledPosterior
 from pgmbayes.report.pictures import chart
 from pgmbayes.report.pictures.chart import Axis, Dots, Line, Mark, Panel, Panels
@@ -42,13 +41,10 @@ def _chosen_parameters(posterior: Posterior, of: Any) -> list[Parameter]:
     """
     record = posterior.record
     if of is None:
-        fullest = {
-            name: np.argmax(record.statistics[name].count) * parent_set.shape[-1]
-            for name, parent_set in record.parent_sets.items()
-        }
-        return list(
-            islice((p for p in _every(posterior) if p.place == fullest[p.node]), DEFAULT_PANELS)
-        )
+        counts = {name: np.argmax(own.count) for name, own in record.statistics.items()}
+        fullest = {name: counts[name] * own.shape[-1] for name, own in record.parent_sets.items()}
+        first = (one for one in _every(posterior) if one.place == fullest[one.node])
+        return list(islice(first, DEFAULT_PANELS))
     every, chosen = list(_every(posterior)), []
     for name in [of] if isinstance(of, Hashable) else of:
         found = [one for one in every if name in (one.node, one.label)]
@@ -77,81 +73,58 @@ def _every(posterior: Posterior) -> Iterator[Parameter]:
             yield Parameter(label, block.node, place if own else None, draws)
 
 
-@dataclass(frozen=True)
-class Marginal:
-    cdf: Callable[[Array], Array]
-    ppf: Callable[[Array], Array]
-
-    def density(self, edges: Array) -> Array:
-        """Differences of the CDF stay finite where a density does not."""
-        return np.diff(self.cdf(edges)) / np.diff(edges)
-
-
-def densities(posterior: Posterior, *, of: Any = None) -> Panels:
+def densities(posterior: Any, *, of: Any = None) -> Panels:
     """Draw a panel per parameter. What one lacks, such as an exact posterior, is left out."""
-    posterior = posterior._fitted
-    record, exact, panels = posterior.record, _exact_marginals(posterior), []
+    posterior, panels = posterior._fitted, []
+    record, exact = posterior.record, references(posterior)
     for one in _chosen_parameters(posterior, of):
-        parent_set, prior = record.parent_sets[one.node], record.families[one.node]
-        before = prior.marginals(parent_set) if isinstance(prior, Conjugate) else []
-        after = _single(exact(one.node), one.place)
-        panels.append(_density(one, after, _single(before, one.place), _most_likely(record, one)))
+        parent_set, family = record.parent_sets[one.node], record.families[one.node]
+        prior = family.marginals(parent_set) if isinstance(family, Conjugate) else []
+        # A configuration that no row has, and a hyperparameter, have no MLE.
+        rows, mle = (0, 0) if one.place is None else estimates_of(record, one.node)[one.place]
+        both = (_single(own, one.place) for own in (exact.marginals(one.node), prior))
+        panels.append(_density(one, [mle] if rows and np.isfinite(mle) else [], *both))
     return Panels(panels)
 
 
-def _exact_marginals(posterior: Any) -> Callable[[Any], list[Any]]:
-    if posterior._has_chains:
-        return references(posterior).marginals
-    parent_sets = posterior.record.parent_sets
-    return lambda node: own.marginals(parent_sets[node]) if (own := posterior._exact(node)) else []
-
-
-def _single(marginals: list[Any], place: int | None) -> Marginal | None:
-    """Return one parameter's distribution, out of those of many."""
-    if place is None or not marginals:
-        return None
-    for many in marginals:
+def _single(marginals: list[Any], place: Any) -> tuple[Any, int] | None:
+    """Return the distributions that a parameter is among, and its place there."""
+    for many in marginals if place is not None else ():
         if place < (count := np.size(many.mean())):
-            break
+            fields = vars(many)
+            if all(np.shape(own) == (count,) for own in fields.values()):
+                return replace(many, **{name: own[[place]] for name, own in fields.items()}), 0
+            return many, place
         place -= count
-    return Marginal(
-        lambda x: many.cdf(np.repeat(x[:, None], count, axis=1))[:, place],
-        lambda levels: many.ppf(levels[:, None])[:, place],
-    )
+    return None
 
 
-def _most_likely(record: Record, one: Parameter) -> float | None:
-    """Return a parameter's MLE, or None where no row has its configuration."""
-    if one.place is None:
-        return None
-    rows, estimate = estimates_of(record, one.node)[one.place]
-    return float(estimate) if rows and np.isfinite(estimate) else None
+def _density(one: Parameter, mle: list[float], exact: Any, prior: Any) -> Panel:
+    def heights_of(many: Any, place: int, edges: Array) -> Array:
+        """Differences of the CDF stay finite where a density does not."""
+        below = many.cdf(np.repeat(edges[:, None], np.size(many.mean()), axis=1))[:, place]
+        return np.diff(below) / np.diff(edges)
 
-
-def _density(
-    one: Parameter, exact: Marginal | None, prior: Marginal | None, mle: float | None
-) -> Panel:
-    ends = [] if mle is None else [mle]
-    ends += [] if exact is None else list(exact.ppf(TAILS))
+    ends = [*mle, *(exact[0].ppf(TAILS[:, None])[:, exact[1]] if exact else ())]
     ends += [] if one.draws is None else list(np.quantile(one.draws, TAILS))
-    low, high = min(ends), max(ends)
-    probability = one.label.startswith("P(")
+    low, high, probability = min(ends), max(ends), one.label.startswith("P(")
     spare = max(0.04 * (high - low or abs(high) or 1), 1e-7 * probability)
     least, most = (0, 1) if probability else (-np.inf, np.inf)
     edges = np.linspace(max(low - spare, least), min(high + spare, most), BINS * STEPS + 1)
-    middles, bins, tallest = (edges[1:] + edges[:-1]) / 2, edges[::STEPS], 0.0
-    marks: list[Mark] = []
+    middles, bins, tallest, marks = (edges[1:] + edges[:-1]) / 2, edges[::STEPS], 0.0, list[Mark]()
     if one.draws is not None:
         heights = np.histogram(one.draws, bins)[0] / one.draws.size / np.diff(bins)
         marks, tallest = [chart.Stairs(bins, heights, chart.SKY, label="draws")], heights.max()
-    if exact is not None:
-        curve, tallest = exact.density(edges), max(tallest, exact.density(bins).max())
+    if exact:
+        curve = heights_of(exact[0], exact[1], edges)
+        tallest = max(tallest, curve.reshape(BINS, STEPS).mean(axis=1).max())
         area = chart.Band(middles, [0 * curve, curve], chart.MIST)
         marks = [area, *marks, Line(middles, curve, label="exact")]
-    if prior is not None:
-        marks.append(Line(middles, prior.density(edges), chart.GREY, dashed=True, label="prior"))
-    if mle is not None:
-        marks.append(Dots([mle], [0], chart.AMBER, marker="^", size=8, label="maximum likelihood"))
+    if prior:
+        curve = heights_of(prior[0], prior[1], edges)
+        marks.append(Line(middles, curve, chart.GREY, dashed=True, label="prior"))
+    if mle:
+        marks.append(Dots(mle, [0], chart.AMBER, marker="^", size=8, label="maximum likelihood"))
     x, y = Axis(limits=(low - spare, high + spare)), Axis(limits=(0, 1.12 * tallest), ticks={})
     return Panel(one.label, "", marks, x, y, height=80)
 

@@ -71,23 +71,20 @@ class Frame(NamedTuple):
     radius: float = 4
 
 
-class Area(NamedTuple):
-    corners: Any
-    fill: str
+class Shape(NamedTuple):
+    """A route as a line of some weight. Without a weight it is filled."""
 
-
-class Stroke(NamedTuple):
     route: Route
     color: str
-    weight: float
+    weight: float = 0
 
-    def with_arrow(self) -> tuple["Stroke", Area]:
-        """Return the stroke a little shorter, and the head that takes it to its end."""
+    def with_arrow(self) -> tuple["Shape", "Shape"]:
+        """Return the line a little shorter, and the head that takes it to its end."""
         *points, tip = self.route.vertices
         along = (tip - points[-1]) / np.hypot(*(tip - points[-1])) * (4 + 1.1 * self.weight)
         beside = np.array([-along[1], along[0]]) * 0.52
         shorter = self._replace(route=Route([*points, tip - 0.9 * along], self.route.steps))
-        return shorter, Area([tip, tip - along + beside, tip - along - beside], self.color)
+        return shorter, Shape(Route([tip, tip - along + beside, tip - along - beside]), self.color)
 
 
 class Words(NamedTuple):
@@ -109,10 +106,10 @@ class Sheet:
     title: object
     note: str
     extent: Box
-    shapes: list[Frame | Area | Stroke | Words] = field(default_factory=list)
+    shapes: list[Frame | Shape | Words] = field(default_factory=list)
     legend: Sequence[Mark] = ()
 
-    def add(self, *shapes: Frame | Area | Stroke | Words) -> None:
+    def add(self, *shapes: Frame | Shape | Words) -> None:
         self.shapes += shapes
 
 
