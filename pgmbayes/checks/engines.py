@@ -286,7 +286,9 @@ def _against_simulated(
             conditions[other], inside = condition, inside & holds
     asked, holds = _event(rows, name)
     event, evidence = code_event(schema, {name: asked}), code_evidence(schema, conditions)
-    answer, _, accuracy = routes.probability(Source(network), evidence, event=event, engine=TREE)
+    # More particles would add little to a comparison with this number of rows.
+    source = Source(network, effective=inside.sum() // 3)
+    answer, _, accuracy = routes.probability(source, evidence, event=event, engine=TREE)
     ours, theirs, count = float(np.asarray(answer).flat[0]), holds[inside].mean(), inside.sum()
     variance = (max(ours * (1 - ours), theirs * (1 - theirs)) + 4 / count) / count
     score = (ours - theirs) / np.sqrt(variance + accuracy.mcse**2)

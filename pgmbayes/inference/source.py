@@ -163,6 +163,8 @@ class Source:
     """Whether the draws of different configurations share errors, which the point leaves out."""
     identity: UUID = field(default_factory=uuid4)
     """Tells this source's answers from others, whose draws do not line up with them."""
+    effective: int = 40_000
+    """The effective number of particles that a network's simulated answers aim at."""
 
     @staticmethod
     def of_draws(

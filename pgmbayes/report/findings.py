@@ -257,8 +257,9 @@ def _estimates(posterior: Any, questions: list[Any], prob: float) -> list[Estima
     ensemble, schema, found = replace(posterior._ensemble, rows=None), posterior.schema, []
     source, shared = ensemble.members[0][0], list[Any]([None] * len(questions))
     names = tuple(dict.fromkeys(name for own, _, given in questions for name in (own, *given)))
-    is_special = bool(schema.skips or schema.durations or ensemble.misfit or not names)
-    if posterior.record.adaptive and not (is_special or is_exact(source, Evidence(), names)):
+    shares = posterior.record.adaptive and not (schema.skips or schema.durations or ensemble.misfit)
+    are_states = set(names) <= set(source.graph.sizes)
+    if shares and names and not (are_states and is_exact(source, Evidence(), names)):
         groups = [code_event(schema, given) if given else Evidence() for *_, given in questions]
         asks = [
             Ask((outcome,), None if state is None else code_event(schema, {outcome: state}))

@@ -5,6 +5,7 @@ from marionette_driver import By
 
 import pgmbayes as pb
 from tests.explorer.firefox import estimates, firefox
+from tests.report.pages import MEASURES
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +36,13 @@ def test_the_overview_of_an_analysis_simulates_and_reopens(browser, penguins, tm
     assert "lower than among all cases" in browser.find_element(By.ID, "answer").text
     browser.refresh()
     assert estimates(browser) == shown
+
+
+def test_a_report_fits_a_narrow_window(browser, penguins, tmp_path):
+    pb.learn(penguins, "species").posterior(draws=100).write_report(tmp_path / "report.html")
+    browser.set_window_rect(width=500, height=800)
+    browser.navigate((tmp_path / "report.html").as_uri())
+    page = browser.execute_script(MEASURES)
+    assert (page["overflow"], page["scrolled"], page["cut"]) == (0, 0, 0)
+    assert page["narrowest"] > 60
+    assert "species goes most with" in page["text"]

@@ -65,3 +65,21 @@ def test_an_analysis_has_one_measure_of_strength_throughout(study, tmp_path):
     assert posterior.notes[0] in page.text
     assert "strongest arcs" not in page.text
     assert "Fit check passed" in page.text
+
+
+@pytest.mark.parametrize("target", ["ill", "exercise"])
+def test_findings_that_share_particles_agree_with_single_questions(study, target):
+    rows = study.head(300).assign(rare=["a"] * 285 + ["b"] * 15)
+    posterior, shared = pb.analyze(rows, target), []
+    for found in findings(posterior):
+        for event, own in zip(found.events, found.estimates, strict=True):
+            given = {found.variable: event}
+            if found.state is None:
+                alone = posterior.expectation(target, given)
+            else:
+                alone = posterior.probability({target: found.state}, given)
+            ends = pytest.approx([alone.mean, alone.lower, alone.upper], abs=alone.draws.std() / 2)
+            assert [own.mean, own.lower, own.upper] == ends
+            assert own.draws.std() == pytest.approx(alone.draws.std(), rel=0.1)
+            shared.append(not own.title)
+    assert shared.count(False) == 1  # The rare group gets particles of its own.

@@ -182,6 +182,8 @@ class Sampler:
     """Other nodes for which the particles must have values."""
     effort: ClassVar[int] = 1
     """The factor on the usual limit to the number of particles."""
+    subgroups: ClassVar[int] = 1
+    """An answer rests on about one particle in this many."""
 
     @cached_property
     def needed(self) -> list[Label]:

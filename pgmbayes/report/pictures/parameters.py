@@ -76,13 +76,15 @@ def _every(posterior: Posterior) -> Iterator[Parameter]:
 def densities(posterior: Any, *, of: Any = None) -> Panels:
     """Draw a panel per parameter. What one lacks, such as an exact posterior, is left out."""
     posterior, panels = posterior._fitted, []
-    record, exact = posterior.record, references(posterior)
+    record, known = posterior.record, posterior._has_chains and references(posterior)
     for one in _chosen_parameters(posterior, of):
         parent_set, family = record.parent_sets[one.node], record.families[one.node]
         prior = family.marginals(parent_set) if isinstance(family, Conjugate) else []
         # A configuration that no row has, and a hyperparameter, have no MLE.
         rows, mle = (0, 0) if one.place is None else estimates_of(record, one.node)[one.place]
-        both = (_single(own, one.place) for own in (exact.marginals(one.node), prior))
+        closed = None if known else posterior._exact(one.node)
+        exact = known.marginals(one.node) if known else closed and closed.marginals(parent_set)
+        both = (_single(own or [], one.place) for own in (exact, prior))
         panels.append(_density(one, [mle] if rows and np.isfinite(mle) else [], *both))
     return Panels(panels)
 
