@@ -260,9 +260,8 @@ GROUPS, FEWEST_REWEIGHTED, RECENTRINGS = 16, 256, 4
 FIRST_WORK, MOST_BATCHES, GROWTH = 2**20, 16, 8
 """The first particles number about FIRST_WORK over the nodes and arcs, in up to MOST_BATCHES
 batches. Their number may then grow by a factor of GROWTH."""
-FEWEST_USABLE, FEWEST_EFFECTIVE, WANTED_ALONE = 10, 100, 40_000
-"""An answer is refused below FEWEST_USABLE effective particles, and warns below FEWEST_EFFECTIVE.
-A network aims at WANTED_ALONE."""
+FEWEST_USABLE, FEWEST_EFFECTIVE = 10, 100
+"""An answer is refused below FEWEST_USABLE effective particles, and warns below the other."""
 FEWEST_HITS, FEWEST_IN_A_STATE, MOST_REFINED = 100, 10, 8
 """An event, or a state, that fewer effective particles fall in gets particles of its own. Among
 many answers that is done only for states that have none, and for at most MOST_REFINED variables."""
@@ -382,7 +381,8 @@ class Run:
         deviations, most = self.deviations, len(self.particles)
         each = deviations.draws.size * max(1, deviations.cost)
         count = min(max(_power_of_two(FIRST_REWEIGHTING / each), FEWEST_REWEIGHTED), most)
-        count = FEWEST_REWEIGHTED if linear.any() else min(count, 2 * BATCH)
+        fewest = FEWEST_REWEIGHTED * self.sampler.subgroups
+        count = fewest if linear.any() else min(count, 2 * BATCH)
         budget = BESIDE_GRADIENTS if linear.any() else MOST_REWEIGHTING
         while True:
             base, found = deviations.under_draws(count)
@@ -615,7 +615,7 @@ def _converged(source: Source, sampler: Sampler, least: float = 0) -> Run | None
     run = Run(source, sampler, Particles.joined(batches))
     while (room := most // (len(batches) * run.times)) > 1:
         ess = run.particles.ess
-        short = (WANTED_EFFECTIVE if source.draws else WANTED_ALONE) / max(ess, 1e-300)
+        short = (WANTED_EFFECTIVE if source.draws else source.effective) / max(ess, 1e-300)
         if not (factor := short if short > 1 else run.shortfall) > 1:
             break
         factor = min(_power_of_two(2 * min(factor, GROWTH)), room)
