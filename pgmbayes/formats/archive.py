@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -170,6 +171,8 @@ def _class_of(kind: str) -> type:
     for name in FAMILIES:
         if kind not in known:
             family_class(name)
+    if kind not in known:
+        import_module("pgmbayes.families.adaptive.rounding")  # No family imports its rounded draws.
     return known[kind]
 
 
