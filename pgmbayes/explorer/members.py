@@ -36,7 +36,7 @@ COARSE = frozenset({"shared", "own", "state"})
 rounded, 65,536 levels across each one's range."""
 
 MOST_VARIABLES, MOST_STATES = 1000, 20_000
-USUAL_BYTES, MOST_BYTES = 6_000_000, 32_000_000
+USUAL_BYTES, MOST_BYTES = 5_200_000, 32_000_000
 """What the parameters may take before they are thinned, and before they are refused."""
 
 FEWEST_DRAWS, GRID_DRAWS = 100, 200
