@@ -185,7 +185,7 @@ def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) ->
         if len(chosen) < MOST_FINDINGS and (own := simulated.contrast(*pair, least, usual)):
             chosen.append((*pair, *own))
             asked += [(pair[1], own[0], {pair[0]: event}) for event in own[2]]
-    whole = [(*asked[0][:2], {})] if asked and target is not None else []
+    whole: list[Any] = [(*asked[0][:2], {})] if asked and target is not None else []
     estimates, found = _estimates(posterior, asked + whole, prob), []
     overall = estimates.pop() if whole else None
     for variable, outcome, state, choices, events in chosen:

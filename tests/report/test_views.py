@@ -1,7 +1,9 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import pgmbayes as pb
 from pgmbayes.display import Displayed
@@ -47,6 +49,18 @@ def test_estimates_lie_in_their_cells(odd_model):
     ends = [float(end) for text in row[2:7:2] for end in text.split(" to ")]
     assert ends == pytest.approx(own[["lower", "upper"]].to_numpy().ravel(), rel=0.01)
     assert row[-1] == "68"
+
+
+def test_the_marginals_of_a_regression_are_scipys(model):
+    node = "body_mass_g"
+    slopes, variances = model.conjugate()._exact(node).marginals(model.record.parent_sets[node])
+    theirs = [stats.t(slopes.dof, slopes.location, slopes.scale)]
+    theirs.append(stats.invgamma(variances.alpha, scale=variances.beta))
+    for own, true in zip((slopes, variances), theirs, strict=True):
+        found = [own.mean(), own.std(), own.ppf(0.03), own.cdf(true.mean())]
+        np.testing.assert_allclose(
+            found, [true.mean(), true.std(), true.ppf(0.03), true.cdf(true.mean())]
+        )
 
 
 def test_a_cpd_marks_the_rows_that_were_never_seen(penguins):
