@@ -116,7 +116,7 @@ def _values(variable: Variable, sample: pd.Series) -> Json:
     states: Json = {"states": _distinct_texts(variable.states)}
     if (groups := variable.groups) is None:
         return states
-    formulas = {
+    formulas: dict[str, Callable[[Any], Any]] = {
         "allows": groups.allows,
         "upTo": groups.cdf,
         "below": partial(groups.cdf, included=False),

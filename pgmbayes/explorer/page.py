@@ -70,7 +70,7 @@ def write_explorer(
                 variable["withheld"] = np.flatnonzero(rare).tolist()
         description["misfit"] = None if isinstance(source, Network) else _misfit(source, prob)
         formulas = _common_formulas()
-        texts = {name: _json(part, formulas).encode() for name, part in parts.items()}
+        texts: Json = {name: _json(part, formulas).encode() for name, part in parts.items()}
         description = json.loads(_json(description, formulas))
         entries = ",\n".join(f"{name}:{formula.source}" for formula, name in formulas.items())
         scripts = {"recorded": f"self.recorded=np=>({{{entries}}});", "script": _bundled("page.js")}
@@ -83,7 +83,7 @@ def write_explorer(
             withheld=shown.note,
             caveats=[*filter(None, caveats), *_skipped(source.schema)],
             description=description,
-            packed={name: deflated(part) for name, part in {**texts, "numbers": numbers}.items()},
+            packed={name: deflated(part) for name, part in (texts | {"numbers": numbers}).items()},
             style=source_file("templates/explorer.css"),
             worker=_bundled("worker.js"),
             digests=[base64.b64encode(digest).decode() for digest in digests],
