@@ -389,3 +389,19 @@ def _beyond(x: Array, least: float) -> Array:
     """Return ``1 / (x - least)``, which is infinite up to ``least``, where a moment has no end."""
     with np.errstate(divide="ignore"):
         return 1 / np.maximum(x - least, 0)
+
+
+def nearest_conjugate(draws: LinearGaussian) -> NormalInverseGamma:
+    """Fit each cell's draws by maximum likelihood, which matches their sufficient statistics.
+
+    The shape is Minka's approximation to the root of ``ln(alpha) - digamma(alpha) = gap``.
+    """
+    weights = 1 / draws.variance[..., None]
+    precision = weights.mean(axis=0)[..., 0]
+    gap = np.maximum(np.log(precision) + np.log(draws.variance).mean(axis=0), NO_SPREAD**0.5)
+    alpha = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+    mean = (weights * draws.coefficients).sum(axis=0) / weights.sum(axis=0)
+    errors = np.moveaxis((draws.coefficients - mean) * np.sqrt(weights), 0, -1)
+    covariance = errors @ errors.mT / draws.size
+    ridge = NO_SPREAD * (1 + covariance) * np.eye(mean.shape[-1])  # The draws may be very few.
+    return NormalInverseGamma(mean, np.linalg.inv(covariance + ridge), alpha, alpha / precision)

@@ -7,7 +7,7 @@ rows hold in the predicted column is ignored.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,8 @@ from pgmbayes.errors import (
     require_share,
     warn,
 )
-from pgmbayes.families.cpd import Cpd, state_index
+from pgmbayes.families.cpd import state_index
+from pgmbayes.families.normal_inverse_gamma import nearest_conjugate
 from pgmbayes.inference import likelihood, routes
 from pgmbayes.inference.engines import row_intervals
 from pgmbayes.inference.engines.row_intervals import class_ends, sorted_ends
@@ -325,19 +326,27 @@ def projection(posterior: BasePosterior) -> Predictive | None:
     Its independent CPDs stand in for the dependent ones, since weighting every draw by every row is
     slow, and a long row leaves few draws with any weight. The network nearest to the posterior
     predictive has that predictive's own conditionals: given a configuration of its parents, a CPD's
-    draws count by the probability that they give to it.
+    draws count by the probability that they give to it. A regression's draws are then replaced by
+    the nearest closed form, so that a row costs one Student's t and not a density for each draw.
     """
     draws, counted = posterior._batch, posterior.record.baselines.values()
     if draws.graph.general or not posterior.approximations:
         return None
     if any(own.rows < FEWEST_RECORDED for own in counted):
         return None
-    drawn = partial(_given_parents, posterior)
-    make = partial(Predictive, draws.graph, drawn, draws.size, exact=posterior._exact)
+    drawn, exact = partial(_given_parents, posterior), cache(partial(_closed_form, posterior))
+    make = partial(Predictive, draws.graph, drawn, draws.size, exact=exact)
     return draws.kept((projection,), make)
 
 
-def _given_parents(posterior: BasePosterior, node: Label) -> Cpd:
+def _closed_form(posterior: BasePosterior, node: Label) -> Any:
+    """Return a node's closed form, or that nearest to a regression's draws. A table needs none."""
+    if (exact := posterior._exact(node)) is not None or node in posterior._batch.graph.sizes:
+        return exact
+    return nearest_conjugate(_given_parents(posterior, node))
+
+
+def _given_parents(posterior: BasePosterior, node: Label) -> Any:
     """Resample a node's draws in each configuration of its discrete parents."""
     draws, cpd, evidence = posterior._batch, posterior._drawn(node), Evidence()
     scope = tuple(parent.name for parent in draws.graph.parent_sets[node].discrete)
