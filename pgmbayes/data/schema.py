@@ -31,7 +31,7 @@ NEW_STATE = "(new)"
 
 def is_empty(value: object) -> bool:
     """Whether one value is None, NaN or pandas' NA."""
-    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
+    return type(value) is not str and pd.api.types.is_scalar(value) and bool(pd.isna(value))
 
 
 def _number_in(label: object) -> Decimal | None:

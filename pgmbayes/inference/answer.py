@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -165,7 +165,8 @@ class Answer(Displayed, Computed):
         return iter(self.states)
 
     def __getitem__(self, state: Any) -> float:
-        variables, table = self._discrete, cast("Array", self._predictive)
+        variables = self._discrete
+        table: Any = self._predictive
         if not self._joint or (len(variables) == 1 and not isinstance(state, tuple)):
             return table.item(variables[0].code(state))
         if not isinstance(state, tuple) or len(state) != len(variables):

@@ -137,10 +137,10 @@ def code_evidence(schema: Schema, given: Any = None, soft: Any = None, do: Any =
     do = _undated(schema, items_of("do", do))
     observed, events, raw = {}, {}, dict(do)
     for name, value in _undated(schema, items_of("given", given)).items():
-        if _is_event(schema[name], value):
+        if _is_event(variable := schema[name], value):
             events[name] = value
-        elif not _says_nothing(schema[name], value := _unmarked(schema, name, value)):
-            observed[name], raw[name] = schema[name].code(value), value
+        elif not _says_nothing(variable, value := _unmarked(schema, name, value)):
+            observed[name], raw[name] = variable.code(value), value
     forced = {name: _forced(schema[name], value) for name, value in do.items()}
     likelihoods = {name: _likelihood(schema[name], value) for name, value in items_of("soft", soft)}
     names = [*observed, *events, *forced, *likelihoods]

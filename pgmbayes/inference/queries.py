@@ -97,17 +97,19 @@ def marginals(
 
     A column that some rows skip is answered for the others, or left out if the evidence skips it.
     """
-    evidence = where_asked(ensemble.schema, evidence, ())
+    schema = ensemble.schema
+    evidence = where_asked(schema, evidence, ())
     request = _Request(ensemble, evidence, engine, prob, interval).checked()
-    hidden = [v for v in request.ensemble.schema.variables if v.name not in evidence.values]
-    if ensemble.schema.durations.keys() & evidence.names:  # It says nothing of another duration.
+    hidden = [v for v in schema.variables if v.name not in evidence.values]
+    if schema.durations and schema.durations.keys() & evidence.names:
+        # One duration says nothing of another.
         hidden = [v for v in hidden if v.censoring is None or v.name in evidence.names]
     names = [variable.name for variable in hidden]
-    found = request.ensemble.mixed(evidence, engine, partial(routes.marginals, names=names))
+    found = ensemble.mixed(evidence, engine, partial(routes.marginals, names=names))
     context = request.context()
     pairs = zip(hidden, found, strict=True)
     answers = {v.name: request.answer((v,), own, False, context) for v, own in pairs}
-    for name in answers.keys() & {skip.name for skip in ensemble.schema.skips}:
+    for name in answers.keys() & {skip.name for skip in schema.skips}:
         try:
             answers[name] = query(ensemble, name, evidence, engine, prob, interval)
         except NotApplicable:
@@ -271,9 +273,10 @@ class _Request:
             raise PgmBayesError(Advice(cause, interval="delta", engine="simulation"))
         require_followed(ensemble.schema, (), evidence)
         cautions.warn_if_far(ensemble.schema, evidence)
-        if population is not None:
-            population = population.under(evidence, [own.graph for own, _ in ensemble.members])
-            ensemble = replace(ensemble, rows=None)  # The sample's own figure is no check on it.
+        if population is None:
+            return self
+        population = population.under(evidence, [own.graph for own, _ in ensemble.members])
+        ensemble = replace(ensemble, rows=None)  # The sample's own figure is no check on it.
         return replace(self, ensemble=ensemble, population=population)
 
     @property

@@ -24,6 +24,7 @@ from pgmbayes.inference import question
 from pgmbayes.inference.delta import point_to_delta
 from pgmbayes.inference.density import Density
 from pgmbayes.inference.engines import importance, quadrature
+from pgmbayes.inference.engines.circuit import circuit_of
 from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.parameters import Parameters
@@ -83,8 +84,7 @@ def marginals(
     """Return each variable's distribution."""
     source = _chained(source, evidence, names, engine)
     if not engine.simulates and is_plain(source, evidence):
-        with _pointing_to_simulation():
-            return exact_marginals(source, evidence, list(names), engine)
+        return exact_marginals(source, evidence, list(names), engine)
     return answers(source, evidence, [Ask((name,)) for name in names], engine)
 
 
@@ -323,10 +323,16 @@ WORK_PER_PLAN = 200_000
 def exact_marginals(
     source: Source, evidence: Evidence, names: list[Label], engine: Engine
 ) -> list[Found]:
-    """Return an answer about each of some variables, from the source's kept tree if it can."""
-    planned = partial(_planned, source, evidence, names, engine)
-    kept = source.kept_tree if engine == TREE else None
-    if kept is None or (tables := kept.marginals(evidence, names)) is None:
+    """Return an answer about each of some variables, from the network's circuit if it can."""
+    planned, point, circuit = partial(_planned, source, evidence, names, engine), source.point, None
+    if (
+        point
+        and len(names) > 1
+        and engine == TREE
+        and not (evidence.cut or source.schema.continuous)
+    ):
+        circuit = point.kept((circuit_of,), partial(circuit_of, point))
+    if circuit is None or (tables := circuit.marginals(evidence, names)) is None:
         return planned()
     if source.draws is None:
         return [Found(table, None) for table in tables]
@@ -344,6 +350,7 @@ def exact_marginals(
     return list(map(Found, tables, (partial(drawing, i) for i in count()), accuracies))
 
 
+@_pointing_to_simulation()
 def _planned(source: Source, evidence: Evidence, names: list[Label], engine: Engine) -> list[Found]:
     """Return the marginals from plans for this evidence, in as few calibrations as pays."""
     groups = tuple([(name,) for name in names])

@@ -17,7 +17,6 @@ from pgmbayes.budget import require_room
 from pgmbayes.data.schema import Array, Label, Schema
 from pgmbayes.families.cpd import Cpd
 from pgmbayes.inference.density import Density
-from pgmbayes.inference.engines.sparse_tree import KeptTree
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.factors.parameters import Parameters, Predictive, indexed
 from pgmbayes.inference.planning.graph import Graph
@@ -254,11 +253,6 @@ class Source:
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "centre"}
-
-    @cached_property
-    def kept_tree(self) -> KeptTree | None:
-        """What answers all marginals again and again, where there is a point to calibrate."""
-        return None if self.point is None else KeptTree(self.point)
 
 
 def with_fixed(source: Source, evidence: Evidence, group: Sequence[Label], table: Array) -> Array:

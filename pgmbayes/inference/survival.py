@@ -91,6 +91,8 @@ def require_time(variable: Continuous, option: str, time: Any) -> None:
 
 def require_followed(schema: Schema, asked: Collection[Label], *events: Evidence) -> None:
     """Refuse events that tell late times apart, and questions about several durations at once."""
+    if not schema.durations:
+        return
     named = {*asked, *(name for event in events for name in event.names if name not in event.cut)}
     if len(both := [name for name in schema.durations if name in named]) > 1:
         raise DataError(

@@ -43,14 +43,12 @@ class Arithmetic:
 def _sum(table: Array, axes: tuple[int, ...]) -> Array:
     """A large table is summed one run of axes at a time, which keeps the inner loops long."""
     if table.size < LARGE:
-        return np.add.reduce(table, axes, table.dtype)
+        return np.add.reduce(table, axes)
     shape, outer = table.shape, 1
     for summed, run in groupby(range(len(shape)), axes.__contains__):
         length = math.prod(shape[axis] for axis in run)
         if not summed:
             outer *= length
-        elif length > 1 and table.dtype == bool:
-            table = table.reshape(outer, length, -1).any(axis=1)
         elif length > 1:
             table, ones = table.reshape(outer, length, -1), np.ones(length)
             table = table[..., 0] @ ones if table.shape[-1] == 1 else ones @ table
@@ -65,10 +63,6 @@ PLAIN = Arithmetic(1.0, SMALLEST, lambda f: f.table, np.multiply, np.divide, _su
 LOGS = Arithmetic(
     0.0, LOWEST, lambda f: f.logs, np.add, np.subtract, log_sum, np.asarray, normalised
 )
-POSSIBLE = Arithmetic(
-    True, False, lambda f: f.table > 0, np.multiply, np.multiply, _sum, np.asarray, _shares
-)
-"""Booleans, which say only whether a cell can occur."""
 
 
 def propagate(tree: Tree, factors: Sequence[Factor]) -> tuple[Array, list[Array]]:
@@ -127,12 +121,12 @@ class Propagation:
             self._multiply(seat.clique, message[seat.spread])
         return log_total
 
-    def distribute(self, everywhere: bool = False) -> None:
-        """Each consulted clique, or else every one, absorbs from its parent."""
+    def distribute(self) -> None:
+        """Each consulted clique absorbs from its parent."""
         arithmetic, potentials = self.arithmetic, self.potentials
         for c in reversed(self.separators):
             clique = self.tree.cliques[c]
-            if (everywhere or clique.consulted) and (seat := clique.parent):
+            if clique.consulted and (seat := clique.parent):
                 before = self.separators[c]
                 after = self.separators[c] = arithmetic.total(potentials[seat.clique], seat.others)
                 update = arithmetic.over(after, np.maximum(before, arithmetic.least))

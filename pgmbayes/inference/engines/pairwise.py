@@ -8,11 +8,13 @@ Here the draws come first, ``(draws, *variables)``, as a posterior holds them, s
 product is one call to BLAS.
 """
 
+import heapq
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,22 +58,6 @@ class _ProductTree:
         masks = self.masks
         return sum(self.cost(masks[a], masks[b], masks[n]) for n, (a, b) in self.children.items())
 
-    def eliminate(self, wanted: int) -> None:
-        """For each variable in turn, join the tables that have it, smallest first."""
-        masks, left = self.masks, set(range(len(self.masks)))
-        for bit in [*(1 << place for place in range(len(self.sizes))), 0]:
-            bucket = [node for node in sorted(left) if masks[node] & bit == bit & ~wanted == bit]
-            while len(bucket) > 1:
-                bucket.sort(key=lambda node: -self.size(masks[node]))
-                first, second, needed = bucket.pop(), bucket.pop(), wanted
-                left -= {first, second}
-                for node in left:
-                    needed |= masks[node]
-                self.children[len(masks)] = first, second
-                bucket.append(len(masks))
-                left.add(len(masks))
-                masks.append((masks[first] | masks[second]) & needed)
-
     def anneal(self, draws: int) -> None:
         """Turn ``(a b) c`` into ``(a c) b`` if that is cheaper, and at first also if it is not."""
         masks, children, cost, nodes = self.masks, self.children, self.cost, list(self.children)
@@ -108,25 +94,100 @@ class _ProductTree:
 
 
 class Operand(NamedTuple):
-    """How the table at ``place`` becomes a stack of matrices, with the draws first.
+    """How a table becomes a stack of matrices, with the draws first.
 
     It is ``table.reshape(shape).transpose(axes).reshape(matrices)``, and then perhaps transposed.
     """
 
-    place: int
     shape: tuple[int, ...]
     axes: tuple[int, ...]
     matrices: tuple[int, ...]
     transposed: bool = False
 
+    def of(self, table: Array) -> Array:
+        """Return the table as its stack of matrices."""
+        stack = table.reshape(self.shape).transpose(self.axes).reshape(self.matrices)
+        return stack.mT if self.transposed else stack
+
+    def put(self, table: Array, left: Array, right: Array) -> None:
+        """Fill a contiguous table, so that its stack of matrices is a product of two others."""
+        stack = times(right.mT, left.mT) if self.transposed else times(left, right)
+        view = table.reshape(self.shape).transpose(self.axes)
+        view[...] = stack.reshape(view.shape)
+
+
+def times(left: Array, right: Array, out: Array | None = None) -> Array:
+    """Multiply two stacks of matrices. Where nothing is summed, broadcasting is quicker."""
+    return (np.matmul if left.shape[-1] > 1 else np.multiply)(left, right, out)
+
+
+def products(
+    scopes: Sequence[tuple[Label, ...]],
+    order: Iterable[Label],
+    sizes: Mapping[Label, int],
+    wanted: Collection[Label] = (),
+) -> Iterator[tuple[int, int, list[Label]]]:
+    """For each variable in turn, join the tables that have it, smallest first; then all the rest.
+
+    Yield the places of the smaller and the larger table, and the variables that their product
+    keeps. It takes the next place. A variable that is not ``wanted`` must be in two tables.
+    """
+    holders = {name: {-1} if name in wanted else set() for name in order}
+    held: dict[int, Sequence[Label]] = dict(enumerate(scopes))
+    for place, scope in held.items():
+        for name in scope:
+            holders[name].add(place)
+    place, size = len(held), sizes.__getitem__
+    for bucket in chain((own for own in holders.values() if -1 not in own), [held]):
+        heap = sorted([(math.prod(map(size, held[table])), table) for table in bucket])
+        while len(heap) > 1:
+            pair, kept = (heapq.heappop(heap)[1], heapq.heappop(heap)[1]), []
+            for name in {*held.pop(pair[0]), *held.pop(pair[1])}:
+                (others := holders[name]).difference_update(pair)
+                if others:
+                    others.add(place)
+                    kept.append(name)
+            yield *pair, kept
+            heapq.heappush(heap, (math.prod(map(size, kept)), place))
+            held[place], place = kept, place + 1
+
+
+def operands(
+    small: tuple[Label, ...], large: tuple[Label, ...], kept: Collection[Label], sizes: Mapping
+) -> tuple[Operand, Operand, tuple[Label, ...]]:
+    """Return two tables' scopes as stacks of matrices, and the scope of their product.
+
+    The larger table keeps the order of its variables, so that it moves in long runs.
+    """
+    batch, summed, columns = [], [], list[Label]()
+    for name in large:
+        (columns if name not in small else batch if name in kept else summed).append(name)
+    rows = [name for name in small if name not in large]
+    transposed = bool(summed) and large[-1] == summed[-1]
+    last = (columns, summed) if transposed else (summed, columns)
+    left, right = _laid(small, sizes, batch, rows, summed), _laid(large, sizes, batch, *last)
+    return Operand(*left), Operand(*right, transposed), (*batch, *rows, *columns)
+
+
+def _laid(scope: tuple[Label, ...], sizes: Mapping[Label, int], *groups: Sequence[Label]) -> Any:
+    """Return the shape, axes and matrices of an ``Operand`` that has an axis for each group."""
+    axes, matrices = [0], [-1]
+    for group in groups:
+        cells = 1
+        for name in group:
+            axes.append(1 + scope.index(name))
+            cells *= sizes[name]
+        matrices.append(cells)
+    return (-1, *map(sizes.__getitem__, scope)), tuple(axes), tuple(matrices)
+
 
 class Pairing(NamedTuple):
-    """Each step multiplies two tables, and puts the product after the factors and earlier ones.
+    """Each step multiplies the tables at two places, and puts the product at a third.
 
     ``cost`` is in nanoseconds for one draw, and ``cells`` is the largest table's size.
     """
 
-    steps: list[tuple[Operand, Operand]]
+    steps: list[tuple[int, Operand, int, Operand, int]]
     result: Operand
     cost: float
     cells: int
@@ -145,30 +206,18 @@ def pairing_for(
     """
     bits = {name: 1 << place for place, name in enumerate(order)}
     tree = _ProductTree([sum(bits[n] for n in scope) for scope in scopes], [sizes[n] for n in bits])
-    tree.eliminate(sum(bits[name] for name in wanted))
+    for first, second, kept in products(scopes, bits, sizes, wanted):
+        tree.children[len(tree.masks)] = first, second
+        tree.masks.append(sum(bits[name] for name in kept))
     tree.anneal(draws)
-    held = {leaf: list(scope) for leaf, scope in enumerate(scopes)}
-    steps, places = [], {leaf: leaf for leaf in held}
-
-    def operand(node: int, *groups: Sequence[Label]) -> Operand:
-        shape = [sizes[name] for name in held[node]]
-        axes = [1 + held[node].index(name) for group in groups for name in group]
-        matrices = [math.prod(sizes[name] for name in group) for group in groups]
-        return Operand(places[node], (-1, *shape), (0, *axes), (-1, *matrices))
-
+    held, steps = dict(enumerate(scopes)), []
     for node in tree.upward():
-        # The larger table keeps the order of its variables, so that it moves in long runs.
         small, large = sorted(tree.children[node], key=lambda child: tree.size(tree.masks[child]))
-        shared = [name for name in held[large] if name in held[small]]
-        batch = [name for name in shared if bits[name] & tree.masks[node]]
-        summed = [name for name in shared if name not in batch]
-        rows, columns = ([n for n in held[own] if n not in shared] for own in (small, large))
-        right = operand(large, batch, summed, columns)
-        if summed and held[large][-1] in summed:
-            right = operand(large, batch, columns, summed)._replace(transposed=True)
-        steps.append((operand(small, batch, rows, summed), right))
-        held[node], places[node] = batch + rows + columns, len(places)
-    return Pairing(steps, operand(node, wanted), tree.total(), max(map(tree.size, tree.masks)))
+        kept = [name for name in held[large] if bits[name] & tree.masks[node]]
+        left, right, held[node] = operands(held[small], held[large], kept, sizes)
+        steps.append((small, left, large, right, node))
+    result = Operand(*_laid(held[node], sizes, wanted))
+    return Pairing(steps, result, tree.total(), max(map(tree.size, tree.masks)))
 
 
 @np.errstate(under="ignore")
@@ -188,20 +237,13 @@ def contract(
     joint = np.empty((width, math.prod(shape)))
     for some in runs(width, pairing.cells, CACHED_CELLS):
         tables = {place: f[some] if len(f) > 1 else f for place, f in enumerate(factors)}
-        for place, pair in enumerate(pairing.steps, len(factors)):
-            left, right = (_arranged(tables, operand) for operand in pair)
-            tables[place] = left @ right if left.shape[-1] > 1 else left * right
-        joint[some] = _arranged(tables, pairing.result)
+        for first, left, second, right, place in pairing.steps:
+            tables[place] = times(left.of(tables.pop(first)), right.of(tables.pop(second)))
+        joint[some] = pairing.result.of(tables[place])
     total = joint.sum(axis=1)
     if not total.min() > LEAST_TOTAL:
         return None
     return (np.log(total) + sum(peaks))[None], (joint.T / total).reshape(*shape, 1, width)
-
-
-def _arranged(tables: dict[int, Array], operand: Operand) -> Array:
-    place, shape, axes, matrices, transposed = operand
-    array = tables.pop(place).reshape(shape).transpose(axes).reshape(matrices)
-    return array.swapaxes(-1, -2) if transposed else array
 
 
 def _entered(cluster: Cluster, parameters: Parameters, evidence: Evidence) -> tuple[Array, Array]:

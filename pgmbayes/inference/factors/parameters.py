@@ -150,7 +150,7 @@ class Parameters:
     def _table(self, node: Label) -> Array:
         if isinstance(cpd := self.drawn(node), SparseCategorical):
             self._sparse.add(node)
-        return np.moveaxis(cpd.probabilities, 0, -1)
+        return (table := cpd.probabilities).transpose(*range(1, table.ndim), 0)
 
     def floor_of(self, node: Label) -> float:
         """Return the floor of a node's table, which is 0 if the table's zeros are stated."""
