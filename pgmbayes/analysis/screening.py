@@ -4,6 +4,7 @@ Too wide a table is refused at once. Numbers with few values or that may be code
 questions, get a warning. A small count gets its next value as a state, unseen but possible.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from pgmbayes.errors import Advice, TooLarge, listing, warn
 from pgmbayes.families.adaptive.cells import FEW_ROWS
 from pgmbayes.families.adaptive.clustering import follows_clusters
 from pgmbayes.families.adaptive.terms import JUMPS, LEAST_SHARE, MOST_GROUPS, column_scores
+from pgmbayes.families.terms import mean_and_sd
 from pgmbayes.structure.ordering import MOST_COMPARED
 
 MOST_COLUMNS = 1000
@@ -84,7 +86,7 @@ def doubt_codes(rows: Rows) -> None:
     for name in (v.name for v in rows.schema.continuous if not follows_clusters(rows, v.name)):
         known = rows.observed(name)
         others = [own for other, own in scores.items() if other != name][: MOST_COMPARED // 2]
-        outcomes = np.hstack([np.empty((len(rows), 0)), *others])[known]
+        outcomes = (own[known] for scores in others for own in scores.T)
         if _jumps(rows.columns[name][known], outcomes, rows.frequencies[known]):
             found.append(name)
     if found:
@@ -95,7 +97,7 @@ def doubt_codes(rows: Rows) -> None:
         )
 
 
-def _jumps(x: Array, outcomes: Array, weights: Array) -> bool:
+def _jumps(x: Array, outcomes: Iterable[Array], weights: Array) -> bool:
     """Say whether the mean of any outcome at a typical value is far from those on either side."""
     which = np.unique(x, return_inverse=True)[1]
     shared = np.bincount(which, copies(weights)) >= FEWEST_ROWS
@@ -104,9 +106,9 @@ def _jumps(x: Array, outcomes: Array, weights: Array) -> bool:
     counts = np.bincount(which, weights)[shared]
     variances = np.bincount(which, weights**2 / copies(weights))[shared] / counts**2
     noise = np.convolve(variances, [1, 4, 1], "valid")
-    for own in outcomes.T:
+    for own in outcomes:
         bends = np.diff(np.bincount(which, weights * own)[shared] / counts, 2)
-        chance = MEDIAN_SQUARE * np.cov(own, aweights=weights)
+        chance = MEDIAN_SQUARE * mean_and_sd(own, weights)[1] ** 2
         if np.median(bends**2 / noise) > chance * (JUMPS + 10 / np.sqrt(len(counts))):
             return True
     return False

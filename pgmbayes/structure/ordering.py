@@ -146,25 +146,32 @@ def _order(
     central = {name: sum(associations.with_others(name).values()) for name in parts}
     waiting, states = dict(graph.in_degree), _many_states(rows)
 
-    def priority(name: Label) -> tuple[float, ...]:
-        block = residual[parts[name], parts[name]]
-        discrete = isinstance(rows.schema[name], Discrete)
-        left = np.linalg.eigvalsh(block) if block.size else np.ones(1)
-        unexplained = left.min() if discrete else left.mean()
-        unexplained = 0.0 if name in associations.groups else unexplained
+    def tier(name: Label) -> tuple[float, ...]:
         empty = float(np.average(~rows.observed(name), weights=rows.weights))
-        early = (
+        return (
             name not in rows.schema.durations,
             -empty * (empty > MOSTLY_EMPTY),
             name != target,
             states.get(name, 0),
-            discrete,
+            isinstance(rows.schema[name], Discrete),
             name in associations.groups,
         )
-        return *early, round(unexplained + 1e-3 * central[name], 9)
 
+    def priority(name: Label) -> float:
+        block = residual[parts[name], parts[name]]
+        if name in associations.groups or not block.size:
+            unexplained = float(name not in associations.groups)
+        elif len(block) > 1 and isinstance(rows.schema[name], Discrete):
+            unexplained = np.linalg.eigvalsh(block)[0]
+        else:
+            unexplained = block.trace() / len(block)
+        return round(float(unexplained + 1e-3 * central[name]), 9)
+
+    tiers = {name: tier(name) for name in parts}
     while waiting:
-        name = max((name for name in parts if waiting.get(name) == 0), key=priority)
+        ready = [name for name in parts if waiting.get(name) == 0]
+        first = max(map(tiers.__getitem__, ready))
+        name = max((name for name in ready if tiers[name] == first), key=priority)
         order.append(name)
         del waiting[name]
         for child in graph.successors(name):

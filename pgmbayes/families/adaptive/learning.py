@@ -172,10 +172,8 @@ def learn(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Effort) -> 
     if (lookup := _lookup(parent_set, rows, recorded, terms)) is not None:
         return _Stages(lookup, 1.0, parent_set, rows, effort).finished
     form, noise = outline(parent_set, rows, recorded, terms, effort)
-    plain, known = (
-        _Stages(form, noise, parent_set, rows, effort),
-        recorded.observed(parent_set.name),
-    )
+    plain = _Stages(form, noise, parent_set, rows, effort)
+    known = recorded.observed(parent_set.name)
     if not (form.cells and parent_set.parents and known.sum() >= FEWEST_FOR_TREND):
         return plain.finished
     if noise > LOOSE and known.sum() > FEW_FOR_SCORES and plain.finished.explained() < EXPLAINED:
@@ -462,8 +460,7 @@ def _tree_of_states(counts: Array, design: Array, x: Array, weights: Array, orde
     # regressions find that noise again.
     if ordered or len(counts) > MOST_STATES:
         return ordered_tree(counts)
-    centres = np.transpose([np.bincount(x, weights * own, len(counts)) for own in design.T])
-    centres = centres.reshape(len(counts), -1)
+    centres = ((x == np.arange(len(counts))[:, None]) * weights.astype(design.dtype)) @ design
     return clustered_tree(counts, centres / np.maximum(counts, 1e-9)[:, None])
 
 
