@@ -35,6 +35,7 @@ from pgmbayes.families.adaptive.fit import (
     INTERCEPT,
     MAIN,
     TIE,
+    TOLERANCE,
     TREND,
     Fit,
     Shrinkage,
@@ -80,6 +81,9 @@ whole fit gains less than the second part of its log score, on more rows than th
 
 CLEAR_LEAD = 0.3
 """If a trend's main effects lead by this log score in each row, the form without it is given up."""
+
+ENOUGH_ROWS = 1000
+"""With fewer rows, the last stage of a fit has a smaller tolerance."""
 
 ROUGH = 0.5
 """The tolerance of a fit to which terms are still to be added, or whose imputed cells will move."""
@@ -300,7 +304,8 @@ class _Stages:
         fit.advance()
         if dependence:
             dependence.impose(fit, self.prior.variances)
-        fit.run(12)
+        # With few rows the prior matters most, and its small steps add up.
+        fit.run(12, TOLERANCE * np.clip(fit.weights.sum() / ENOUGH_ROWS, 0.2, 1))
         if not fit.converged:
             fit.prior = None
             fit.run(30)
