@@ -178,7 +178,8 @@ class Adaptive(Family, kind="adaptive"):
             if self.form.sampling or self.form.effects or rows.design:
                 fit.run(1)  # Their draws need each site's log odds.
         converged = state.converged if state else fit.converged
-        design, fit.prior = None if fit.clusters is None else rows.design, state and state.prior
+        design = None if fit.clusters is None else rows.design
+        fit.prior = state.prior if state else None
         values = draw_parameters(fit, draws, rng, design, seed)
         return Approximation(values, METHOD, np.nan, converged), _State.of(fit, converged)
 

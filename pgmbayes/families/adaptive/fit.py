@@ -320,8 +320,8 @@ class Fit:
 
     def solved(self, sums: Sums) -> Solution:
         """Return the posterior that some sums give under the form's prior."""
-        loadings, start = self.regressions.loadings, self.solution and self.solution.mean
-        return solve(sums, loadings, self.variances, self.form.effects, start)
+        start = self.solution.mean if self.solution else None
+        return solve(sums, self.regressions.loadings, self.variances, self.form.effects, start)
 
     def _take(self, variances: Array) -> None:
         """Set the prior variances.
@@ -336,7 +336,7 @@ class Fit:
 
     def advance(self, step: float = 1.0) -> None:
         """Refit the sites and any prior to the present solution."""
-        self.score = self.sites.refit(*self.odds, step)
+        self.score = self.sites.refit(self.odds[0], self.odds[1], step)
         if self.prior is not None:
             variance = self.solution.spread[0].copy()
             variance[: len(self.design_effects)] *= self.design_effects / self.form.design_effect

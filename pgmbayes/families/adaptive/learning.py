@@ -197,8 +197,8 @@ def learn(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Effort) -> 
     residual = _Stages(form, noise, parent_set, rows, effort, carriers)
     if residual.log_score() > plain.log_score() + CLEAR_LEAD:
         return residual.finished
-    best = max(plain, residual, key=lambda own: own.finished and own.log_score())
-    return best.fit
+    first, second = plain.finished, residual.finished
+    return second if residual.log_score() > plain.log_score() else first
 
 
 def _lookup(parent_set: ParentSet, rows: Rows, recorded: Rows, terms: Terms) -> Form | None:

@@ -497,7 +497,8 @@ def solve(
     cross = cross[size:]
     roots.insert(0, inverse_root(common - cross.T @ cross, precisions[:size]))
     centres = [gram[0] / max(gram[0, 0], 1e-12) for gram in grams]
-    found = Solution(sums.shift, roots, cross, centres, effects and States.of(sums, effects))
+    states = States.of(sums, effects) if effects else None
+    found = Solution(sums.shift, roots, cross, centres, states)
     return replace(found, mean=found.solved(sums.shift, start=start).astype(float))
 
 

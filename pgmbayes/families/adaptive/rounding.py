@@ -98,7 +98,7 @@ class Steps(Stored, kind="steps"):
         step = np.maximum(step, 1e-12).astype(np.float32)
         exact /= step
         largest = 8 * max(exact.max(), -exact.min()) + 8
-        whole = np.empty((len(draws) + imputations, len(mean)), _whole_type(largest))
+        whole: Array = np.empty((len(draws) + imputations, len(mean)), _whole_type(largest))
         total = np.zeros(len(mean))
         for centre, (run, first, second) in zip(
             whole[len(draws) :], runs(len(draws), imputations), strict=True

@@ -203,7 +203,7 @@ def may_mark_groups(x: Array, weights: Array) -> bool:
     """Say whether a number has enough common values, with enough of the rows, to mark groups."""
     which = np.unique(x, return_inverse=True)[1]
     common, counts = _common_values(which, weights), np.bincount(which, weights)
-    return len(common) > CURVES + 1 and counts[common].sum() >= LEAST_SHARE * counts.sum()
+    return len(common) > CURVES + 1 and bool(counts[common].sum() >= LEAST_SHARE * counts.sum())
 
 
 def marks_groups(x: Array, outcomes: Array, weights: Array) -> bool:

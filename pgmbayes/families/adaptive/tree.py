@@ -182,7 +182,7 @@ def _split_rules(
         enough = counts.sum() >= max(10 * filled, 2 * SURPRISE)
         return enough and not counts.all(axis=0).any() and rare.sum() <= 0.01 * weights.sum()
 
-    cells, found = (states + count * right).ravel(), []
+    cells, found = (states + count * right).ravel(), list[tuple[tuple[int, ...], Array]]()
     every = np.bincount(cells, np.tile(weights, len(sizes)), 2 * count).reshape(2, -1)[:, :-1]
     for i in np.flatnonzero(np.logical_or.reduceat(~every.all(axis=0), starts[:-1])).tolist():
         counts = every[:, starts[i] : starts[i + 1]]
