@@ -78,7 +78,10 @@ def _predictions(
     posterior: BasePosterior, node: Variable, index: pd.Index, rows: Rows, prob: float
 ) -> pd.DataFrame:
     if isinstance(node, Continuous):
-        found = row_intervals.predicted(posterior._ensemble, rows, node, prob)
+        ensemble = posterior._ensemble
+        if ensemble.members[0][0].point is None and (near := projection(posterior)):
+            ensemble = replace(ensemble, members=[(Source(near), 0.0)])
+        found = row_intervals.predicted(ensemble, rows, node, prob)
         _require_possible(np.isfinite(found[1:]).all(axis=0))
         if math.isinf(end := end_of(node)):
             return pd.DataFrame(found[:3].T, index, ["mean", "lower", "upper"])
