@@ -116,8 +116,8 @@ class Subsample:
 
 
 def most_held(columns: int, has_design: bool) -> int:
-    """Return the most rows that are fitted whole, without a sample."""
-    return max(sample_size(columns), has_design * MOST_CELLS // max(columns, 1))
+    """Return the most rows that are fitted whole, since a sample of them would save little."""
+    return max(2 * sample_size(columns), has_design * MOST_CELLS // max(columns, 1))
 
 
 def _total_changed(total: Total, change: Callable, function: Callable, task: str) -> Any:

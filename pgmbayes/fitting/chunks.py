@@ -9,13 +9,13 @@ which is then also one step of data augmentation.
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import networkx as nx
 import numpy as np
 
-from pgmbayes.budget import cores, in_order, one_thread
+from pgmbayes.budget import cores, in_order, one_thread, runs
 from pgmbayes.data.frames import added, some_of
 from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
@@ -45,7 +45,10 @@ DONORS, FEWEST_SWEEPS, MOST_SWEEPS = 20_000, 3, 16
 """Empty cells are matched with this many sampled rows, and then swept. The match's bias falls about
 as one over the sweeps, so they grow as the square root of the rows, within these limits."""
 
-DIRECTIONS = 256
+NODES_AT_ONCE = 100
+"""A wide table is read once for each group of this many nodes, which bounds the sums in memory."""
+
+DIRECTIONS, SIGNS = 256, np.array([-1, 1], np.float32)
 """Independent rows' scores are folded into this many sums, with random signs."""
 
 CHANCE = ("pgmbayes", "chance")
@@ -94,6 +97,7 @@ def drawn(record: Record, draws: int, rng: np.random.Generator) -> dict[Label, A
         passes.settle()
     passes.rng = rng
     if not passes.imputing:
+        passes.finish = partial(imputing.compact, record)
         return passes.draw(draws)
     counts = imputing.draws_by_imputation(draws, passes.share)
     return imputing.pooled([passes.draw(count) for count in counts], record)
@@ -135,9 +139,10 @@ class _Table:
         gaps = np.any([hidden[name] for name in names], axis=0)
         some = match_donors(replace(rows.take(gaps), clusters=None) + donors, rng)
         some = some.take(slice(gaps.sum()))
-        state = *({name: own[name][gaps] for name in cpds} for own in (hidden, self.needed)), cpds
+        empty, needed = ({name: own[name][gaps] for name in cpds} for own in (hidden, self.needed))
         for _ in range(sweeps):
-            some = sweep_rows(sweep_columns(names, some, *state, rng), *state, rng)
+            some = sweep_columns(names, some, empty, needed, cpds, rng)
+            some = sweep_rows(some, empty, needed, cpds, rng)
         columns = {name: rows.columns[name].copy() for name in names}
         for name, column in columns.items():
             column[gaps] = some.columns[name]
@@ -166,6 +171,11 @@ class _Stage:
     settled: bool = False
     rest: dict[str, Any] = field(default_factory=dict)
     draws: Any = None
+
+    @property
+    def needs_scores(self) -> bool:
+        """Whether the draws need a random score of the other rows, or may yet do so."""
+        return bool(self.form.sampling or self.form.effects or self.held_out or self.bias != 0)
 
     def fit(self, rows: Rows) -> Fit:
         fit = fit_on(self.form, self.parent_set, rows, self.survival)
@@ -200,8 +210,8 @@ class _Stage:
         if self.held_out:
             scores = fit.sites.gradients(clustering.held_out_odds(fit, self.held_out))
             found["scores"] = fit.regressions.scores_by(fit.clusters, design.count, scores)
-        elif self.passes and (self.form.sampling or self.form.effects or self.bias != 0):
-            scores = drawing.score_sds(fit) * rng.choice(np.float32([-1, 1]), len(fit.sites.sign))
+        elif self.passes and self.needs_scores:
+            scores = drawing.score_sds(fit) * rng.choice(SIGNS, len(fit.sites.sign))
             groups = rng.integers(DIRECTIONS, size=len(fit.x))
             found["scores"] = fit.regressions.scores_by(groups, DIRECTIONS, scores)
         return found
@@ -223,14 +233,14 @@ class _Stage:
         moves = (fit.odds[0] - fit.regressions.odds(self.solution.mean)).astype(float) ** 2
         bent = (fit.sites.curvatures * fit.at_sites(fit.stands_for - 1)) @ moves**2 / 4
         if self.subgroups and (np.mean(moves / fit.odds[1]) < STILL or self.passes > 2):
-            sums = added(self.subgroups.sums(fit), self.rest.pop("subgroups", None))
-            factor, bias = drawing.dispersion(fit, sums, fit.weights @ fit.stands_for)
+            sums = added(self.subgroups.sums(fit), self.rest.get("subgroups"))
+            factor, bias = drawing.dispersion(fit, sums, float(fit.weights @ fit.stands_for))
             if fit.clusters is not None:  # Much of what subgroups show is then the clusters' noise.
                 gain = fit.expansion / fit.form.design_effect
                 bias = min(bias, drawing.LARGEST * max(gain - 1, 0))
         if self.prior:
             drawing.widen(fit, factor)
-        return replace(
+        found = replace(
             self,
             form=fit.form,
             solution=fit.solution,
@@ -239,15 +249,19 @@ class _Stage:
             held_out=None if fit.clusters is None else clustering.held_out_means(fit),
             passes=self.passes + 1,
             settled=bool(bias is not None and bent < BENT),
-        ), fit
+        )
+        spent = {"subgroups", *(() if found.needs_scores else ["scores"])}
+        return replace(found, rest={k: own for k, own in self.rest.items() if k not in spent}), fit
 
 
 class _Passes:
     """The fits of all the adapting nodes, which each pass over the table moves on.
 
     ``imputing`` are the nodes whose families have cells to impute, and ``share`` is the largest
-    share of such cells in a column.
+    share of such cells in a column. ``finish`` may round each node's draws as they are made.
     """
+
+    finish: Callable[[Label, Approximation], Approximation] = staticmethod(lambda name, own: own)
 
     def __init__(self, record: Record, families: Mapping[Label, Any], states: Mapping) -> None:
         long: Any = record.long
@@ -271,7 +285,8 @@ class _Passes:
         self.table = replace(table, filled=self.filled)
 
     def suits(self, record: Record) -> bool:
-        same = (own.form is record.families[name].form for name, own in self.stages.items())
+        families: Any = record.families
+        same = (own.form is families[name].form for name, own in self.stages.items())
         return self.rows is record.rows and all(same)
 
     @property
@@ -302,17 +317,17 @@ class _Passes:
     def step(self, nodes: Iterable[Label]) -> list[Rows]:
         """Impute and refit some nodes. Return rows whose recorded cells break their rules."""
         stages = {name: replace(self.stages[name], rest={}, draws=None) for name in nodes}
-        record, seed, imputation = self.record, self.rng.integers(2**62), None
+        record, seed, imputation = self.record, int(self.rng.integers(2**62)), None
         if stages.keys() & self.imputing:
             sweeps = int(np.clip(self.long.size**0.5 / 200, FEWEST_SWEEPS, MOST_SWEEPS))
             imputation = self.cpds, self.filled.take(some_of(len(self.filled), DONORS)), sweeps
             self.table = self.table.imputed(*imputation, self.rng)
 
-        def of_block(rows: Rows, start: int) -> tuple[dict, list[Rows]]:
+        def of_block(group: dict, rows: Rows, start: int) -> tuple[dict, list[Rows]]:
             rng, found, breaking = np.random.default_rng([seed, start]), {}, []
             table = recorded = _Table.of(rows, record)
             table = table.imputed(*imputation, rng) if imputation else table
-            for name, stage in stages.items():
+            for name, stage in group.items():
                 if len(used := table.used(stage)):
                     found[name] = stage.sums(fit := stage.fit(used), used.design, rng)
                     some = recorded.used(stage).take(fit.breaking)
@@ -322,10 +337,14 @@ class _Passes:
                         breaking.append(some.take(np.flatnonzero(known)[:MOST_BREAKING]))
             return found, breaking
 
-        rests, breaking = self.long.over_rest(of_block, "Fitting all the rows") or ({}, [])
-        self.stages = self.stages | {n: replace(stages[n], rest=own) for n, own in rests.items()}
-        self._refit(stages, _Stage.moved)
-        return breaking
+        names, found = list(stages), list[Rows]()
+        for part in runs(len(names), 1, NODES_AT_ONCE):
+            work = partial(of_block, group := {name: stages[name] for name in names[part]})
+            rests, breaking = self.long.over_rest(work, "Fitting all the rows") or ({}, [])
+            self.stages = self.stages | {n: replace(group[n], rest=own) for n, own in rests.items()}
+            self._refit(group, _Stage.moved)
+            found += breaking
+        return found
 
     def draw(self, draws: int) -> dict[Label, Approximation]:
         """Return draws of every node, from a new imputation if there are cells to impute."""
@@ -345,7 +364,8 @@ class _Passes:
                 design = None if fit.clusters is None else self.table.recorded.design
                 values = drawing.draw_parameters(fit, count, rng, design, seed)
                 reliable = fit.converged and (stage.settled or name in self.imputing)
-                stage = replace(stage, draws=Approximation(values, METHOD, np.nan, reliable))
+                found = self.finish(name, Approximation(values, METHOD, np.nan, reliable))
+                stage = replace(stage, draws=found)
             return name, stage
 
         self.stages = self.stages | dict(in_order(refitted, nodes, cores()))

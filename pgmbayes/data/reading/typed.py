@@ -7,7 +7,7 @@ import re
 import struct
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,7 @@ def _plain_types(table: pa.Table) -> pa.Table:
 
 def categorical_columns(path: Path, options: Options) -> list[str]:
     """The columns that were stored as categoricals. Other kinds of file have none."""
-    schema = ()
+    schema: Iterable[pa.Field] = ()
     if path.suffix.lower() in PARQUET:
         import pyarrow.parquet as pq
 
