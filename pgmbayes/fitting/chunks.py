@@ -67,6 +67,7 @@ def with_chosen_forms(record: Record) -> Record:
     for _ in range(MOST_CHOICES):
         chosen = imputing.with_chosen_forms(replace(record, rows=rows))
         passes = _Passes(record, chosen.families, chosen.checkpoint.states)
+        del chosen  # A wide table's fits to the sample take gigabytes.
         if not (breaking := passes.step(passes.stages)):
             break
         for own in breaking:

@@ -27,13 +27,13 @@ def clocks():
 
 
 def table_of(name, rows, columns, rng):
-    """Return a table, its target, and the population of its first columns."""
+    """Return a table, its target, and any population of its first columns."""
     if name == "numbers":
         values = 0.4 * rng.normal(size=(rows, 6)) @ rng.normal(size=(6, columns))
         values += rng.normal(size=values.shape)
         values[:, ::4] = np.exp(values[:, ::4] / 2)
         table = pd.DataFrame(values).add_prefix("x")
-        return table, None, table.iloc[:, :20]
+        return table, None, None
     _, population, target = next(populations([name]))
     copies = range(columns // population.shape[1])
     samples = [
@@ -60,9 +60,13 @@ def measure(library, name, rows, columns, empty):
         analyze, start = pb.analyze, clocks()
         posterior = analyze(table, target, **types)
         seconds = clocks() - start
-        asked, start = list(questions(population, rng, 4)), clocks()
-        for one, _ in asked:
-            one.by_model(posterior)
+        if population is None:
+            asked = [lambda posterior: posterior.expectation("x1", {"x2": 0.0})]
+        else:
+            asked = [one.by_model for one, _ in questions(population, rng, 4)]
+        start = clocks()
+        for ask in asked:
+            ask(posterior)
         question = (clocks() - start)[1] / len(asked)
     print(*seconds, question, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
