@@ -300,7 +300,7 @@ class Questions(ABC):
     ) -> dict[Label, Answer]:
         """Return an answer for every unobserved variable, from one calibration or simulation.
 
-        A network of tables keeps its order of elimination, so that later calls with other evidence are
+        A network of tables keeps what it has planned, so that later calls with other evidence are
         several times as fast.
 
         Parameters

@@ -101,8 +101,7 @@ def marginals(
     evidence = where_asked(schema, evidence, ())
     request = _Request(ensemble, evidence, engine, prob, interval).checked()
     hidden = [v for v in schema.variables if v.name not in evidence.values]
-    if schema.durations and schema.durations.keys() & evidence.names:
-        # One duration says nothing of another.
+    if schema.durations.keys() & evidence.names:  # It says nothing of another duration.
         hidden = [v for v in hidden if v.censoring is None or v.name in evidence.names]
     names = [variable.name for variable in hidden]
     found = ensemble.mixed(evidence, engine, partial(routes.marginals, names=names))

@@ -84,7 +84,7 @@ def marginals(
     """Return each variable's distribution."""
     source = _chained(source, evidence, names, engine)
     if not engine.simulates and is_plain(source, evidence):
-        return exact_marginals(source, evidence, list(names), engine)
+        return _exact(source, evidence, list(names), engine)
     return answers(source, evidence, [Ask((name,)) for name in names], engine)
 
 
@@ -320,18 +320,12 @@ WORK_PER_PLAN = 200_000
 """Past this much work per node, trying other plans adds little to a calibration's time."""
 
 
-def exact_marginals(
-    source: Source, evidence: Evidence, names: list[Label], engine: Engine
-) -> list[Found]:
+def _exact(source: Source, evidence: Evidence, names: list[Label], engine: Engine) -> list[Found]:
     """Return an answer about each of some variables, from the network's circuit if it can."""
-    planned, point, circuit = partial(_planned, source, evidence, names, engine), source.point, None
-    if (
-        point
-        and len(names) > 1
-        and engine == TREE
-        and not (evidence.cut or source.schema.continuous)
-    ):
-        circuit = point.kept((circuit_of,), partial(circuit_of, point))
+    planned, point = partial(_planned, source, evidence, names, engine), source.point
+    if not point or len(names) < 2 or engine != TREE or evidence.cut or source.schema.continuous:
+        return planned()
+    circuit = point.kept((circuit_of,), partial(circuit_of, point))
     if circuit is None or (tables := circuit.marginals(evidence, names)) is None:
         return planned()
     if source.draws is None:

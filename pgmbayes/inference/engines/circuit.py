@@ -10,7 +10,7 @@ clique. The small ones at each depth are done together, from a list of their ter
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -35,7 +35,7 @@ MOST_CELLS = 2**24
 
 
 class _Matrices(NamedTuple):
-    """One large product. A table that no evidence enters is ``fixed``, as its stack of matrices."""
+    """One large product. A large table that no evidence enters is ``fixed``, as its matrices."""
 
     cells: Sequence[slice]
     operands: Sequence[Operand]
@@ -76,19 +76,16 @@ class _Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """The ``steps`` fill in ``size`` cells, of which the last is the total, and their derivatives.
-
-    Those are one array, which starts with the ``initial`` numbers at the places ``preset``.
+    """The ``tables`` are the first of ``size`` cells, and the ``steps`` fill in the others.
 
     A variable's evidence enters at the smallest table that has it, and its marginal is read there.
     ``cells`` lists those tables' positive cells, and ``states`` the variable's state in each. The
     states of all variables are numbered together, each variable's within its one of ``spans``.
     """
 
+    tables: Array
     steps: Sequence[_Matrices | _Terms]
     size: int
-    preset: Array
-    initial: Array
     cells: Array
     states: Array
     spans: Mapping[Label, slice]
@@ -104,9 +101,9 @@ class Circuit:
                 weights[spans[name].start + code] = 1.0
             for name, likelihood in evidence.likelihoods.items():
                 weights[spans[name]] *= likelihood[:, 0] / likelihood.max()
-            both = np.empty(2 * self.size)
-            both[self.preset] = self.initial
-            values, derivatives = both[: self.size], both[self.size :]
+            # As one allocation, the memory is reused by the next call and not mapped afresh.
+            values, derivatives = np.zeros((2, self.size))
+            values[: len(self.tables)], derivatives[-1] = self.tables, 1.0
             np.multiply.at(values, self.cells, weights[self.states])
             held = [step.up(values) for step in self.steps]
             if values[-1] > LEAST_TOTAL:  # The threads of BLAS report no underflow.
@@ -126,32 +123,28 @@ def circuit_of(parameters: Parameters) -> Circuit | None:
     scopes = [tuple([n for n in graph.axes[name] if sizes[n] > 1]) for name in sizes]
     if (order := _order(scopes, sizes)) is None:
         return None
-    homes = {}
-    for place in sorted(range(len(tables)), key=lambda place: -len(tables[place])):
-        homes.update(dict.fromkeys(scopes[place], place))
+    largest_first = sorted(range(len(tables)), key=lambda place: -len(tables[place]))
+    homes = {name: place for place in largest_first for name in scopes[place]}
     for name, size in sizes.items():
         if size == 1 or not graph.children[name]:  # A product sums only what both tables have.
             homes[name] = len(tables)
             scopes.append((name,) if size > 1 else ())
             tables.append(np.ones(size))
+    others = set(range(len(tables))).difference(homes.values())
+    fixed = {place: tables[place] for place in others if len(tables[place]) > FEW_TERMS}
+    tables = [table[:0] if place in fixed else table for place, table in enumerate(tables)]
     flat, starts = np.concatenate(tables), list(accumulate(map(len, tables), initial=0))
-    steps, size = _steps(tables, scopes, order, sizes, set(homes.values()))
-    ends = list(accumulate(map(graph.sizes.__getitem__, sizes), initial=0))
-    numbers = [
-        end + s for end, states in zip(ends, possible.values(), strict=False) for s in states
-    ]
-    layouts, first = [], 0
-    for name, count in sizes.items():
+    spans, layouts, numbers, end = {}, [], list[int](), 0
+    for name, size in sizes.items():
         scope, place = scopes[homes[name]], homes[name]
         stride = math.prod(map(sizes.__getitem__, scope[scope.index(name) + 1 :])) if scope else 1
-        layouts.append((starts[place], starts[place + 1], stride, count, first))
-        first += count
+        layouts.append((starts[place], starts[place + 1], stride, size, len(numbers)))
+        numbers += [end + state for state in possible[name]]
+        spans[name] = slice(end, end := end + graph.sizes[name])
     cells, states = _positive_cells(flat, *np.array(layouts).T)
-    spans = dict(zip(sizes, map(slice, ends, ends[1:]), strict=True))
-    owners = np.arange(len(sizes)).repeat(np.diff(ends))
-    return Circuit(
-        steps, size, *_start(steps, size, flat), cells, np.array(numbers)[states], spans, owners
-    )
+    owners = np.arange(len(sizes)).repeat([graph.sizes[name] for name in sizes])
+    steps, size = _steps(scopes, starts, fixed, order, sizes)
+    return Circuit(flat, steps, size, cells, np.array(numbers)[states], spans, owners)
 
 
 def _without_impossible_states(parameters: Parameters) -> tuple[list[Array], dict[Label, Any]]:
@@ -182,15 +175,14 @@ def _order(scopes: Sequence[tuple[Label, ...]], sizes: Mapping[Label, int]) -> l
 
 
 def _steps(
-    tables: Sequence[Array],
     scopes: Sequence[tuple[Label, ...]],
+    starts: Sequence[int],
+    fixed: Mapping[int, Array],
     order: Sequence[Label],
     sizes: Mapping[Label, int],
-    homes: Collection[int],
 ) -> tuple[list[_Matrices | _Terms], int]:
     """Return the products by depth, and the number of cells with the total as the last one."""
-    held, depths, terms = list(scopes), [0] * len(scopes), cache(_terms)
-    starts = list(accumulate(map(len, tables), initial=0))
+    held, starts, depths, terms = list(scopes), list(starts), [0] * len(scopes), cache(_terms)
     small, large = defaultdict[int, list](list), defaultdict[int, list](list)
     for a, b, kept in products(scopes, order, sizes):
         left, right, scope = operands(held[a], held[b], kept, sizes)
@@ -202,31 +194,13 @@ def _steps(
             small[depths[c]].append((terms(left, right), (starts[a], starts[b], starts[c])))
         else:
             places = [slice(starts[table], starts[table + 1]) for table in (a, b, c)]
-            fixed = [
-                own.of(tables[table]) if table < len(tables) and table not in homes else None
-                for table, own in ((a, left), (b, right))
-            ]
-            large[depths[c]].append(_Matrices(places, (left, right), fixed))
+            stacks = [o.of(fixed[t]) if t in fixed else None for t, o in ((a, left), (b, right))]
+            large[depths[c]].append(_Matrices(places, (left, right), stacks))
     for depth, together in small.items():
         listed, offsets = zip(*together, strict=True)
         shifts = np.array(offsets).T.repeat([own.shape[1] for own in listed], axis=1)
         large[depth].append(_Terms(*np.concatenate(listed, axis=1) + shifts))
     return [step for depth in sorted(large) for step in large[depth]], starts[-1]
-
-
-def _start(steps: Sequence[_Matrices | _Terms], size: int, flat: Array) -> tuple[Array, Array]:
-    """Return the places that are read or added to before they are written, and their numbers."""
-    marks = np.zeros((2, size), bool)
-    marks[0, : len(flat)] = marks[1, -1] = True
-    for step in steps:
-        if isinstance(step, _Terms):
-            marks[0][step.product] = marks[1][step.first] = marks[1][step.second] = True
-        else:
-            for cells, fixed in zip(step.cells, step.fixed, strict=False):
-                if fixed is not None:
-                    marks[0, cells] = False
-    preset, numbers = np.flatnonzero(marks), flat[marks[0, : len(flat)]]
-    return preset, np.concatenate([numbers, np.zeros(len(preset) - len(numbers) - 1), [1.0]])
 
 
 def _terms(one: Operand, other: Operand) -> Array:

@@ -14,7 +14,7 @@ import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -159,18 +159,18 @@ def operands(
 
     The larger table keeps the order of its variables, so that it moves in long runs.
     """
-    batch, summed, columns = [], [], list[Label]()
+    batch, summed, columns = list[Label](), list[Label](), list[Label]()
     for name in large:
         (columns if name not in small else batch if name in kept else summed).append(name)
     rows = [name for name in small if name not in large]
     transposed = bool(summed) and large[-1] == summed[-1]
     last = (columns, summed) if transposed else (summed, columns)
-    left, right = _laid(small, sizes, batch, rows, summed), _laid(large, sizes, batch, *last)
-    return Operand(*left), Operand(*right, transposed), (*batch, *rows, *columns)
+    left = _operand(small, sizes, (batch, rows, summed))
+    return left, _operand(large, sizes, (batch, *last), transposed), (*batch, *rows, *columns)
 
 
-def _laid(scope: tuple[Label, ...], sizes: Mapping[Label, int], *groups: Sequence[Label]) -> Any:
-    """Return the shape, axes and matrices of an ``Operand`` that has an axis for each group."""
+def _operand(scope: tuple, sizes: Mapping, groups: Sequence, transposed: bool = False) -> Operand:
+    """Return the layout of a table that has one axis for each group of its variables."""
     axes, matrices = [0], [-1]
     for group in groups:
         cells = 1
@@ -178,7 +178,7 @@ def _laid(scope: tuple[Label, ...], sizes: Mapping[Label, int], *groups: Sequenc
             axes.append(1 + scope.index(name))
             cells *= sizes[name]
         matrices.append(cells)
-    return (-1, *map(sizes.__getitem__, scope)), tuple(axes), tuple(matrices)
+    return Operand((-1, *map(sizes.__getitem__, scope)), tuple(axes), tuple(matrices), transposed)
 
 
 class Pairing(NamedTuple):
@@ -216,7 +216,7 @@ def pairing_for(
         kept = [name for name in held[large] if bits[name] & tree.masks[node]]
         left, right, held[node] = operands(held[small], held[large], kept, sizes)
         steps.append((small, left, large, right, node))
-    result = Operand(*_laid(held[node], sizes, wanted))
+    result = _operand(held[node], sizes, [wanted])
     return Pairing(steps, result, tree.total(), max(map(tree.size, tree.masks)))
 
 
