@@ -31,6 +31,8 @@ TABLES = {
 
 REAL = {
     "vehicle, ABN": ("tables/vehicle.csv", "Class", pb.learn),
+    "wine, ABN": ("tables/wine.csv", "class", pb.learn),
+    "gapminder, ABN": ("studies/gapminder.csv.gz", "continent", pb.learn),
     "letter, ABN": ("tables/letter.csv", "class", pb.learn),
     "NMES1988, analysis": ("populations/NMES1988.csv.gz", "insurance", pb.analyze),
     "wa_churn, analysis": ("populations/wa_churn.csv.gz", "churn", pb.analyze),
@@ -87,7 +89,8 @@ def main():
         if is_wanted(label):
             frame = pd.read_csv(public_data() / path)
             fitted = method(frame.sample(frac=1, random_state=0)[:3000], target)
-            rows = frame.sample(5000 if method is pb.learn else 1000, replace=True, random_state=1)
+            count = 5000 if method is pb.learn else 1000
+            rows = frame.dropna().sample(count, replace=True, random_state=1)
             gapped = with_empty_cells(rows.reset_index(drop=True), np.random.default_rng(0))
             compare(label, fitted.conjugate() if method is pb.learn else fitted, rows, gapped)
     for label, (rows, sizes, classes, *fewer) in TABLES.items():
