@@ -138,7 +138,7 @@ class Contrasts(Stored, kind="contrasts term"):
 
     def from_user(self, variable: Variable) -> Array:
         """Return the matrix that takes ``[1, an indicator of each later state]`` to the columns."""
-        return np.vstack([self.table[0], self.table[1:] - self.table[0]])
+        return np.concatenate([self.table[:1], self.table[1:] - self.table[0]])
 
 
 @lru_cache(32)
@@ -433,7 +433,10 @@ class Terms(Stored, kind="adaptive terms"):
         variables, matrix = {own.name: own for own in parent_set.parents}, np.eye(len(self))
         for (basis, *others), place in self.blocks:
             if not others and not isinstance(basis, Curve):
-                matrix[np.r_[0, place], place] = basis.from_user(variables[basis.parent])
+                own = basis.from_user(variables[basis.parent])
+                matrix[0, place], matrix[place, place] = own[0], own[1:]
+        if not len(self.products):
+            return matrix
         # A product of two sums of the user's terms is a sum of products of those terms.
         term_of = np.add.outer(*[np.arange(self.mains)] * 2)
         term_of[tuple(self.products.T)] = np.arange(self.mains, len(self))

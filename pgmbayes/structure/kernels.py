@@ -174,8 +174,8 @@ def cell_moments(
 ) -> tuple[Array, Array, Array]:
     """Return the counts, means and scatter of some columns of ``values``, in the complete rows.
 
-    The cells run over the configurations that occur of all but the last of ``discrete`` and, within
-    those, over the states of that last one. It is -1 where there is no such variable.
+    The cells are the configurations that occur of all but the last of ``discrete``, by the states
+    of that last one. It is -1 where there is no such variable.
     """
     rows, width, stride = len(weights), len(numbers), 1
     cells, states = np.zeros(rows, np.int32), 1 if discrete[-1] < 0 else sizes[discrete[-1]]
@@ -212,7 +212,12 @@ def cell_moments(
                 weighted = weights[row] * step[i]
                 for j in range(width):
                     scatter[own, i, j] += weighted * step[j]
-    return count, mean, scatter
+    shape = (size // states, states)
+    return (
+        count.reshape(shape),
+        mean.reshape((*shape, width)),
+        scatter.reshape((*shape, width, width)),
+    )
 
 
 @compiled(nogil=True, error_model="numpy")
@@ -228,25 +233,81 @@ def eliminate(
     """
     sets, width = columns.shape
     squares, determinants = np.empty((sets, len(products))), np.empty((sets, len(products)))
-    work = np.empty((width, width))
+    work, least = np.empty((width, width)), np.empty(width)
     for s in range(sets):
         own = columns[s]
         for cell in range(len(products)):
             for i in range(width):
                 for j in range(i + 1):
                     work[i, j] = products[cell, own[i], own[j]] + scales[s] * added[i, j]
-            logs, product = 0.0, 1.0
-            for k in range(width - 1):
-                pivot = work[k, k]
-                if pivot <= tolerance * max(products[cell, own[k], own[k]], floors[cell]):
-                    continue
-                product *= pivot
-                if not 1e-100 < product < 1e100:
-                    logs, product = logs + math.log(product), 1.0
-                for i in range(k + 1, width):
-                    slope = work[i, k] / pivot
-                    for j in range(k + 1, i + 1):
-                        work[i, j] -= slope * work[j, k]
-            squares[s, cell] = max(work[width - 1, width - 1], 0.0)
-            determinants[s, cell] = logs + math.log(product)
+                least[i] = tolerance * max(products[cell, own[i], own[i]], floors[cell])
+            squares[s, cell], determinants[s, cell] = _eliminate(work, least)
     return squares, determinants
+
+
+@compiled(nogil=True, error_model="numpy")
+def _eliminate(work: Array, least: Array) -> tuple[float, float]:
+    """Reduce a lower triangle in place, and skip each pivot that is at most its ``least``."""
+    logs, product, width = 0.0, 1.0, len(work)
+    for k in range(width - 1):
+        pivot = work[k, k]
+        if pivot <= least[k]:
+            continue
+        product *= pivot
+        if not 1e-100 < product < 1e100:
+            logs, product = logs + math.log(product), 1.0
+        for i in range(k + 1, width):
+            slope = work[i, k] / pivot
+            for j in range(k + 1, i + 1):
+                work[i, j] -= slope * work[j, k]
+    return max(work[width - 1, width - 1], 0.0), logs + math.log(product)
+
+
+@compiled(nogil=True, error_model="numpy")
+def likelihood_ratios(
+    count: Array, mean: Array, scatter: Array, columns: Array, is_split: bool, tolerance: float
+) -> Array:
+    """Return each set's statistic and its degrees of freedom, in a test of a number's last parent.
+
+    The moments are those of ``cell_moments``. The tested parent is their split variable, or else
+    the last but one of ``columns``. Cells with too few rows or no spread are left out. The
+    statistic is scaled to its exact mean (Bartlett), so that small cells keep the level.
+    """
+    (sets, width), states, child = columns.shape, count.shape[1], columns[0, -1]
+    found, work, least = np.zeros((2, sets)), np.empty((width, width)), np.empty(width)
+    pooled, center = np.empty((width, width)), np.empty(width)
+    for s in range(sets):
+        own, statistic, expected = columns[s], 0.0, 0.0
+        for c in range(len(count)):
+            total, pooled[:], center[:] = 0.0, 0.0, 0.0
+            for k in range(states + 1):  # After the states comes their pool, without the parent.
+                n = count[c, k] if k < states else total
+                if n <= width or (k < states and scatter[c, k, child, child] <= tolerance * n):
+                    continue
+                for i in range(width - 1, -1, -1):
+                    step = mean[c, k, own[i]] - center[i] if k < states else 0.0
+                    for j in range(i + 1):
+                        work[i, j] = scatter[c, k, own[i], own[j]] if k < states else pooled[i, j]
+                        if k < states:
+                            between = step * (mean[c, k, own[j]] - center[j]) * total / (total + n)
+                            pooled[i, j] += work[i, j] + n * between
+                    center[i] += step * n / (total + n)
+                    least[i] = tolerance * max(work[i, i], n)
+                sign, size, floor = 2 * (k == states) - 1, width, tolerance * work[-1, -1]
+                if k == states and not is_split:
+                    least[-2], size = np.inf, width - 1
+                squares = max(_eliminate(work, least)[0], floor)
+                statistic += sign * n * math.log(squares / n)
+                expected += sign * n * (_digamma((n - size) / 2) + math.log(2 / n))
+                found[1, s] -= sign * (size + 1)
+                total += n
+        found[0, s] = statistic * found[1, s] / expected if found[1, s] else 0.0
+    return found
+
+
+@compiled(nogil=True, error_model="numpy")
+def _digamma(x: float) -> float:
+    shift = 0.0
+    while x < 12:
+        shift, x = shift + 1 / x, x + 1
+    return math.log(x) - shift - 1 / (2 * x) - (1 / 12 - (1 / 120 - 1 / (252 * x**2)) / x**2) / x**2

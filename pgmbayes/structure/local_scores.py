@@ -74,15 +74,6 @@ class Regressions:
         own, moments = slice(self.columns[0, -1], self.columns[0, -1] + 1), self.moments
         return Moments(moments.count, moments.mean[..., own], moments.scatter[..., own, own])
 
-    def by_set(self) -> tuple[Array, Array, Array]:
-        """Return the counts, means and scatter of each set's own numbers, one set after another."""
-        whole, own = self.moments, self.columns
-        cells = np.arange(whole.count.size).reshape(*whole.count.shape, 1)
-        width, states = whole.mean.shape[-1], whole.count.shape[1]
-        rows = (cells * width + own[:, None, None]).reshape(-1, states, own.shape[1])
-        scatter = whole.scatter.take(rows[..., None] * width + rows[..., None, :] % width)
-        return whole.count.take(rows[..., 0] // width), whole.mean.take(rows), scatter
-
     def residual_squares(self) -> Array:
         """Return what least squares leaves, ``(sets, *cells)``, with ``r^2`` capped below 1."""
         count, scatter, child = self.moments.count, self.moments.scatter, self.columns[0, -1]
@@ -145,8 +136,8 @@ class Batches:
             few = math.prod(sizes[p] for p in discrete) <= FEW_CONFIGURATIONS
             order = complete if few and not used & gaps else tuple(sorted(used))
             moments = self._moments(discrete, split if split in discrete else None, order)
-            members = [p for i in places for p in (*sets[i], child) if not sizes[p]]
-            columns = np.searchsorted(order, members).reshape(len(places), -1)
+            members = [order.index(p) for i in places for p in (*sets[i], child) if not sizes[p]]
+            columns = np.array(members).reshape(len(places), -1)
             step = max(1, BATCH_CELLS // moments.count.size)
             for i in range(0, len(places), step):
                 yield Regressions(places[i : i + step], moments, columns[i : i + step])
@@ -165,16 +156,11 @@ class Batches:
             if self._kept_numbers[0] > KEPT_NUMBERS:
                 self._kept.clear()
                 self._kept_numbers[0] = 0
-            self._kept[key] = self._summarised(*key)
+            states = [*(p for p in discrete if p != split), -1 if split is None else split]
+            table = self._codes, self._values, self._weights, self.sizes, np.array(states)
+            self._kept[key] = Moments(*cell_moments(*table, self._number_of.take(numbers)))
             self._kept_numbers[0] += self._kept[key].scatter.size + 100
         return self._kept[key]
-
-    def _summarised(self, discrete: Places, split: int | None, numbers: Places) -> Moments:
-        states = np.array([*(p for p in discrete if p != split), -1 if split is None else split])
-        table = self._codes, self._values, self._weights, self.sizes
-        count, mean, scatter = cell_moments(*table, states, self._number_of[list(numbers)])
-        cells = -1, 1 if split is None else int(self.sizes[split])
-        return Moments(count, mean, scatter).reshaped(cells)
 
     @cached_property
     def _number_of(self) -> Array:

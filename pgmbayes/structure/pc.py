@@ -4,26 +4,20 @@ The tests are likelihood-ratio tests, run for many conditioning sets at once.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, combinations, count, islice
 
+import networkx as nx
 import numpy as np
 import scipy
 
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete
-from pgmbayes.data.statistics.sufficient import Moments
 from pgmbayes.errors import Advice, warn
-from pgmbayes.families.normal_inverse_gamma import has_spread
+from pgmbayes.families.normal_inverse_gamma import NO_SPREAD
 from pgmbayes.progress import progress
-from pgmbayes.structure.local_scores import (
-    MOST_CELLS,
-    Batches,
-    Places,
-    Regressions,
-    in_standard_order,
-)
+from pgmbayes.structure.kernels import likelihood_ratios
+from pgmbayes.structure.local_scores import MOST_CELLS, Batches, Places, in_standard_order
 from pgmbayes.structure.search import Parents, Search, parents_in
 
 Separations = dict[tuple[int, int], tuple[float, Places]]
@@ -48,9 +42,8 @@ def pc_stable(rows: Rows, search: Search) -> Parents:
     fixed = required | required.T | copies | copies.T
     spare = np.asarray(copies.any(axis=0))
     joined &= fixed | ~(spare | spare[:, None])
-    separations = _separate(
-        Batches(rows), joined, fixed, spare, search.significance or SIGNIFICANCE
-    )
+    batches, significance = Batches(rows), search.significance or SIGNIFICANCE
+    separations = _separate(batches, joined, fixed, spare, significance)
     arcs = _Arcs(joined)
     stated = (required, copies & ~required.T, joined & ~permitted.T)
     for parent, child in chain.from_iterable(map(np.argwhere, stated)):
@@ -60,7 +53,13 @@ def pc_stable(rows: Rows, search: Search) -> Parents:
             joined[parent, child] = joined[child, parent] = False
     for (x, y), (_, given) in sorted(separations.items(), key=lambda item: -item[1][0]):
         for middle in np.flatnonzero(joined[x] & joined[y]).tolist():
-            if middle not in given and arcs.allows(x, middle) and arcs.allows(y, middle):
+            possible = middle not in given and arcs.allows(x, middle) and arcs.allows(y, middle)
+            family = list({x, y, middle, *np.flatnonzero(arcs.directed[:, middle])})
+            if not possible or batches.sizes[family].clip(1).prod(dtype=float) > MOST_CELLS:
+                continue
+            # A collider joins the pair again. Without this test, weak links make false ones.
+            testable = _usable(batches, x, y)[middle]
+            if not testable or p_values(batches, x, y, [(*given, middle)])[0] <= significance:
                 arcs.direct(x, middle)
                 arcs.direct(y, middle)
     return parents_in(arcs.completed(), variables)
@@ -72,15 +71,20 @@ def _separate(
     """Remove edges from ``joined``, and return each such pair's p-value and separating set.
 
     The neighbours are frozen for each size of set, so the order of the pairs does not matter.
-    No set holds one of the ``spare`` nodes.
+    No set holds one of the ``spare`` nodes, nor a node that lies on no path between the pair, since
+    a smallest separating set has none (Spirtes, Glymour and Scheines, 2000). Otherwise each child
+    of a hub would be tested given all sets of the others, until some test lost it by chance.
     """
     found: Separations = {}
+    untested = ~joined & ~spare & ~spare[:, None]  # A forbidden arc may still carry a dependence.
     for size in count():
-        usable = joined & ~spare
-        pools = {
-            (x, y): [_neighbours(batches, usable, a, b) for a, b in [(x, y), (y, x)]]
-            for x, y in np.argwhere(np.triu(joined & ~fixed)).tolist()
-        }
+        pools, paths = {}, nx.from_edgelist(np.argwhere(np.triu(joined | untested, 1)).tolist())
+        for edges in nx.biconnected_component_edges(paths):
+            on_paths = np.isin(np.arange(len(joined)), edges) & ~spare
+            for x, y in map(sorted, edges):
+                if joined[x, y] and not fixed[x, y]:
+                    usable = on_paths & _usable(batches, x, y)
+                    pools[x, y] = [np.flatnonzero(joined[end] & usable).tolist() for end in (x, y)]
         tests = sum(math.comb(len(pool), size) for both in pools.values() for pool in both)
         if tests > MOST_TESTS and size > 1:
             warn(
@@ -94,7 +98,7 @@ def _separate(
         if not tests:
             break
         with progress(f"Testing pairs given {size} others", len(pools)) as advance:
-            for (x, y), both in pools.items():
+            for (x, y), both in sorted(pools.items()):
                 sets = _sets(both[0], both[1], size)
                 while some := list(islice(sets, SETS_AT_ONCE)):
                     values = p_values(batches, x, y, some)
@@ -152,11 +156,11 @@ def _agree(first: Array, second: Array, discrete: bool) -> bool:
     return bool((first @ second) ** 2 >= (1 - 1e-9) * (first @ first) * (second @ second))
 
 
-def _neighbours(batches: Batches, joined: Array, node: int, other: int) -> list[int]:
-    """A table has only discrete parents, so only discrete sets separate two discrete nodes."""
-    sizes = batches.sizes
-    usable = joined[node] & (sizes > 0) if sizes[node] and sizes[other] else joined[node]
-    return [place for place in np.flatnonzero(usable).tolist() if place != other]
+def _usable(batches: Batches, x: int, y: int) -> Array:
+    """Mark what a pair may be tested given. A table has only discrete parents."""
+    usable = (batches.sizes > 0) | (not batches.sizes[x] or not batches.sizes[y])
+    usable[x] = usable[y] = False
+    return usable
 
 
 def _sets(first: list[int], second: list[int], size: int) -> Iterator[Places]:
@@ -202,58 +206,32 @@ class _Arcs:
 
 
 def p_values(batches: Batches, x: int, y: int, given: list[Places]) -> Array:
-    """Test whether ``x`` and ``y`` are independent given each set, on the rows that have them all.
+    """Test whether ``x`` and ``y`` are independent given each of some sets of one size.
 
-    Two discrete variables get the G-test, and their sets must be discrete. Otherwise one is a
-    number, and its regressions with and without the other are compared. With clusters, a
-    statistic is divided by the pair's design effect (Rao and Scott, 1984).
+    A test uses the rows that have all its variables. Two discrete variables get the G-test, and
+    their sets must be discrete. Otherwise one is a number, and its regressions with and without
+    the other are compared. With clusters, a statistic is divided by the pair's design effect (Rao
+    and Scott, 1984).
     """
-    sizes = batches.sizes.tolist()
+    sizes = batches.sizes
     if sizes[y] and not sizes[x]:
         x, y = y, x
     effect = 1.0
     if (design := batches.rows.design) is not None:
         shares = (design.correlations.get(batches.variables[own].name, 0.0) for own in (x, y))
         effect += (design.size - 1) * math.prod(shares)
-    sets, found = [(*own, x) for own in given], np.zeros(len(given))
-    configurations = np.array([float(math.prod(sizes[p] or 1 for p in own)) for own in given])
-    fits = np.flatnonzero(configurations * (sizes[x] or 1) * (sizes[y] or 1) <= MOST_CELLS)
-    sets = [sets[i] for i in fits]
+    cells = np.maximum(sizes, 1.0)[[(*own, x, y) for own in given]].prod(axis=1)
+    fits, found = np.flatnonzero(cells <= MOST_CELLS), np.zeros(len(given))
+    sets, tests = [(*given[i], x) for i in fits.tolist()], np.empty((2, len(fits)))
     if sets and sizes[y]:
-        kept = np.array([len(own) - 1 for own in sets])
-        gains, freedom = batches.table_gains(y, sets, kept, testing=True)
-        found[fits] = _chi_square_tail(2 * gains / effect, freedom)
-    elif sets:
-        alike = defaultdict(list)
+        gains, tests[1] = batches.table_gains(
+            y, sets, np.full(len(sets), len(given[0])), testing=True
+        )
+        tests[0] = 2 * gains
+    else:
         for group in batches.regressions(y, sets, x if sizes[x] else None):
-            alike[group.slopes].append(group)
-        for groups in alike.values():
-            which = [place for group in groups for place in group.which]
-            found[fits[which]] = _of_regressions(groups, bool(sizes[x]), effect)
+            own = group.moments.count, group.moments.mean, group.moments.scatter, group.columns
+            tests[:, group.which] = likelihood_ratios(*own, bool(sizes[x]), NO_SPREAD)
+    tail = scipy.special.chdtrc(tests[1], np.maximum(tests[0] / effect, 0))
+    found[fits] = np.where(tests[1] > 1e-9, tail, 1.0)
     return found
-
-
-def _of_regressions(groups: list[Regressions], is_split: bool, effect: float) -> Array:
-    """The statistic is scaled to its exact mean (Bartlett), so that small cells keep the level."""
-    cells = [len(group.moments.count) for group in groups for _ in group.which]
-    owners = np.repeat(np.arange(len(cells)), cells)
-    count, mean, scatter = map(np.concatenate, zip(*(own.by_set() for own in groups), strict=True))
-    counted, width = has_spread(Moments(count, mean, scatter)), mean.shape[-1]
-    large = Moments(count * counted, mean, scatter * counted[..., None, None])
-    columns = np.arange(width)[None]
-    small = (large.pooled((1,)), columns) if is_split else (large, np.delete(columns, -2, axis=1))
-    deviance, mean, free = _deviance(*small, owners) - _deviance(large, columns, owners)
-    return _chi_square_tail(-deviance * free / np.where(free < 0, mean, 1) / effect, -free)
-
-
-def _deviance(moments: Moments, columns: Array, owners: Array) -> Array:
-    """Return by set ``sum n ln(RSS / n)``, its mean under unit variances, and the parameters."""
-    used, width = moments.count > 0, columns.shape[1]
-    count, squares = moments.count[used], Regressions([], moments, columns).residual_squares()
-    mean = scipy.special.digamma((count - width) / 2) + np.log(2 / count)
-    terms = count * np.log(squares[0, used] / count), count * mean, np.full(len(count), width + 1)
-    return np.array([np.bincount(owners[used.nonzero()[0]], t, owners[-1] + 1) for t in terms])
-
-
-def _chi_square_tail(statistic: Array, freedom: Array) -> Array:
-    return np.where(freedom > 1e-9, scipy.special.chdtrc(freedom, np.maximum(statistic, 0)), 1.0)

@@ -290,7 +290,9 @@ class RegressionScores:
             if variable.name not in present:
                 found[place] = (1 + SHARE) * gain + min(gain, abs(cost)) + SLACK - cost
             elif variable.name not in self._incomplete:  # Its leaving would bring back rows.
-                found[place] = cost + SLACK - gain / 2
+                # For a Gaussian, this turns Wald's statistic into the likelihood ratio.
+                loss = size / 2 * math.log1p(2 * max(gain, 0) / size)
+                found[place] = cost + SLACK - (1 - SHARE) * loss
         return np.where(np.isnan(found), np.inf, found)
 
     def _surcharge(self, node: Variable, parent: Variable, size: float) -> float:

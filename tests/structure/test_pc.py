@@ -82,6 +82,25 @@ def test_pc_finds_the_true_class(frame, truth):
     assert pb.compare_structures(model, truth).distance == 0
 
 
+def test_a_hub_keeps_its_weak_children_and_is_no_collider_of_them(monkeypatch):
+    rng = np.random.default_rng(0)
+    hub = rng.integers(8, size=600)
+    children = {
+        i: np.where(rng.random(600) < 0.25, hub, rng.integers(8, size=600)) for i in range(12)
+    }
+    frame, sizes = pd.DataFrame({"hub": hub, **children}).astype("category"), set()
+
+    def counted(batches, x, y, given):
+        sizes.add(len(given[0]))
+        return p_values(batches, x, y, given)
+
+    monkeypatch.setattr("pgmbayes.structure.pc.p_values", counted)
+    dag = pb.learn(frame, method="pc", significance=0.001).dag
+    assert dag.degree("hub") == dag.size() == 12
+    assert dag.in_degree("hub") <= 1
+    assert max(sizes) == 1
+
+
 def test_pc_keeps_to_its_constraints():
     dag = pb.learn(
         linear_table(0),

@@ -51,13 +51,10 @@ class Histogram:
 
     @classmethod
     def of(cls, values: Array, weights: Array | None) -> "Histogram":
-        rows: Array
-        if weights is None:
-            found, rows = np.unique(values + 0.0, return_counts=True)
-        else:
-            found, position = np.unique(values + 0.0, return_inverse=True)
-            rows = np.bincount(position, weights)
-        return _coarsened(found, found, rows.astype(float), 0)
+        order = None if weights is None else np.argsort(values)
+        found = (np.sort(values) if order is None else values[order]) + 0.0
+        rows = np.ones(len(found)) if weights is None else weights[order].astype(float)
+        return _coarsened(found, found, rows, 0)
 
     @property
     def values(self) -> Array:
@@ -75,10 +72,17 @@ class Histogram:
         mean = weights @ values
         return float(mean), float(weights @ (values - mean) ** 2)
 
-    def standard_moment(self, values: Array, power: int) -> float:
-        """Return the skewness for the power 3, and the kurtosis for 4."""
-        mean, variance = self.moments(values)
-        return self.moments(((values - mean) / variance**0.5) ** power)[0]
+    def thinned(self, count: int) -> "Histogram":
+        """Merge neighbours at their mean into about ``count`` values, least of all in the tails."""
+        if (size := len(self.rows)) <= count:
+            return self
+        places = (size - 2) * np.sin(np.linspace(0, np.pi / 2, count)) ** 2
+        starts = np.unique(np.r_[0, 1 + places.astype(int), size - 1])
+        rows = np.add.reduceat(self.rows, starts)
+        values = np.add.reduceat(
+            self.values * (self.rows / rows.repeat(np.diff(starts, append=size))), starts
+        )
+        return Histogram(values, values, rows)
 
     def __add__(self, other: Self) -> "Histogram":
         low = np.concatenate([self.low, other.low])
@@ -96,9 +100,9 @@ def _coarsened(low: Array, high: Array, rows: Array, dropped: int) -> Histogram:
     if len(changes) >= MAX_INTERVALS:
         least_kept = np.partition(changes, -MAX_INTERVALS)[-MAX_INTERVALS]
         dropped = max(dropped, int(least_kept).bit_length())
-    if (changes >> dropped).all():
+    starts = np.flatnonzero(np.append(True, changes >= np.uint64(1 << dropped)))
+    if len(starts) == len(low):
         return Histogram(low, high, rows, dropped)
-    starts = np.append(0, 1 + np.flatnonzero(changes >> dropped))
     return Histogram(
         low[starts], np.maximum.reduceat(high, starts), np.add.reduceat(rows, starts), dropped
     )

@@ -25,6 +25,9 @@ HEAVY_TAILS = 2.0
 WORTHWHILE = 0.02
 """The gain in nats per row for which a more elaborate scale is preferred."""
 
+SCORED_VALUES = 2048
+"""Scales are compared on a histogram that is thinned to this many values."""
+
 COARSE, NEAR_ZERO = 5.0, 3.0
 """A Gaussian is rounded if its sd is under ``COARSE`` whole units, and kept from going below 0 if
 its mean is under ``NEAR_ZERO`` of its sds."""
@@ -151,31 +154,34 @@ def _best_transform(histogram: Histogram, whole: bool, always: bool) -> Transfor
 
     Return None if even that scale does not suit the rows, unless one is ``always`` wanted.
     """
-    values, rows = histogram.values, histogram.rows
+    few = histogram.thinned(SCORED_VALUES)
+    values, rows = few.values, few.rows
     least = 0.0 if histogram.low[0] >= 0 else None
     cost = WORTHWHILE + np.log(max(rows.sum(), 1)) / (2 * rows.sum())
 
     def score(candidate: tuple[float, Transform]) -> float:
         parameters, transform = candidate
         y = transform.forward(values)
-        if np.isnan(y).any() or (variance := histogram.moments(y)[1]) <= 0:
+        if np.isnan(y).any() or (variance := few.moments(y)[1]) <= 0:
             return -np.inf
-        slope = np.average(transform.log_slope(y), weights=rows)
+        slope = transform.log_slope(y) @ rows / rows.sum()
         return float(slope - np.log(variance) / 2 - parameters * cost)
 
     best = max(_candidates(histogram, whole), key=score)[1]
-    return replace(best, least=least, whole=whole) if always or _suits(best, histogram) else None
+    return replace(best, least=least, whole=whole) if always or _suits(best, few) else None
 
 
 def _suits(transform: Transform, histogram: Histogram) -> bool:
     """Say whether a Gaussian on a scale has the rows' tails, and their mean in the user's units."""
     y = transform.forward(histogram.values)
-    if histogram.standard_moment(y, 4) > 3 + HEAVY_TAILS:
-        return False
     (center, spread), (mean, variance) = histogram.moments(y), histogram.moments(histogram.values)
+    if histogram.moments(((y - center) ** 2 / spread) ** 2)[0] > 3 + HEAVY_TAILS:
+        return False
+    if transform.curve == "identity":
+        return True
     implied = Continuous("", center, spread**0.5, transform=transform).moments(0.0, 1.0)[0]
     error = (variance / histogram.rows.sum()) ** 0.5
-    return transform.curve == "identity" or bool(abs(implied - mean) <= error)
+    return bool(abs(implied - mean) <= error)
 
 
 def _candidates(histogram: Histogram, whole: bool) -> Iterator[tuple[float, Transform]]:

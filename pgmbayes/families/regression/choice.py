@@ -25,7 +25,7 @@ from pgmbayes.families.normal_inverse_gamma import least_squares
 from pgmbayes.families.protocol import Distribution
 from pgmbayes.families.regression.count import Count, nearest_counts
 from pgmbayes.families.regression.family import Regression
-from pgmbayes.families.regression.laplace import Laplace
+from pgmbayes.families.regression.laplace import ROUGH, Laplace
 from pgmbayes.families.regression.likelihood import Sample, inverse_root
 from pgmbayes.families.regression.linear import Linear, is_positive
 from pgmbayes.families.regression.logistic import Logistic
@@ -220,13 +220,14 @@ def with_chosen_terms(
     def changed(**options: Any) -> tuple[Regression, Laplace]:
         new = replace(family, **options).prepared(parent_set, sample)
         (coefficients,), (extras,) = fit.target.split(fit.mode[None])
-        return new, new.shrunk_fit(parent_set, sample, carried(family, coefficients, extras, new))
+        start = carried(family, coefficients, extras, new)
+        return new, new.shrunk_fit(parent_set, sample, start, ROUGH)
 
     others = family.with_terms(parent_set)
     long = [parent.name for parent in others.continuous if _has_long_tail(sample, parent.name)]
     family = replace(family, asinh=long if family.has_log_link else [])
     family = family.prepared(parent_set, sample)
-    fit = family.shrunk_fit(parent_set, sample)
+    fit = family.shrunk_fit(parent_set, sample, None, ROUGH)
     for name in [] if family.has_log_link else long:
         bent = changed(asinh=[*family.asinh, name])
         if bent[1].log_likelihood > fit.log_likelihood + ASINH_MARGIN:

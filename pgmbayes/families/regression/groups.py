@@ -485,6 +485,15 @@ def _log_prior(logs: Array | float, scale: float) -> Array:
     return logs - np.exp(2 * logs) / (2 * scale**2)
 
 
+def effective_draws(trace: Array) -> float:
+    """Return the least effective sample size in ``(chains, an even length, parameters)``.
+
+    The means of half-chains vary as those of that many independent draws would.
+    """
+    means = trace.reshape(2 * len(trace), -1, trace.shape[2]).mean(axis=1)
+    return float(len(means) * np.min(trace.var(axis=(0, 1)) / means.var(axis=0)))
+
+
 def metropolis(fit: GroupFit, draws: int, rng: np.random.Generator) -> Approximation:
     """Draw the ``points``, ``sds`` ``(draws, parents)`` and ``effects`` ``(draws, groups, k)``."""
     state, rotation = fit.intercepts, fit.expansion.rotation
@@ -521,9 +530,7 @@ def metropolis(fit: GroupFit, draws: int, rng: np.random.Generator) -> Approxima
             trace[:, time], now = advanced(tuning=False), np.flatnonzero(kept % length == time)
             own = chains.rotated[:, kept[now] // length].T.reshape(len(now), *state.means.shape)
             effects[now] = np.einsum("gja,cga->cgj", rotation, own)
-        # The means of half-chains vary as those of this many independent draws would.
-        halves = trace.reshape(2 * CHAINS, length // 2, -1)
-        effective = 2 * CHAINS * np.min(trace.var(axis=(0, 1)) / halves.mean(axis=1).var(axis=0))
+        effective = effective_draws(trace)
         if thinning == MOST_THINNING or effective > WANTED * CHAINS * length:
             break
         thinning = min(4 * thinning, MOST_THINNING)

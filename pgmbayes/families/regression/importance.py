@@ -5,9 +5,12 @@ even weights that a few proposals show it, and its draws need none. Otherwise th
 approximation is resampled. Where its weights are uneven, as with separated classes or a rare
 outcome, the proposal becomes a Student's t and is moved to the weighted moments. The weights are
 Pareto-smoothed (Vehtari, Simpson, Gelman, Yao and Gabry, 2024). ArviZ can do that too, but
-importing it takes many times as long as the fit that the weights check.
+importing it takes many times as long as the fit that the weights check. Where no proposal is near
+enough, the last one gives its coordinates to Hamiltonian Monte Carlo.
 """
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +18,7 @@ import numpy as np
 
 from pgmbayes.data.schema import Array
 from pgmbayes.families.abilities import Approximation
+from pgmbayes.families.regression.groups import LEAST, WANTED, effective_draws
 from pgmbayes.families.regression.laplace import Laplace
 from pgmbayes.families.regression.likelihood import LogPosterior
 
@@ -30,6 +34,15 @@ HEAVIEST_DF = 4.0
 MAX_PARETO_K = 0.7
 MIN_EFFICIENCY = 0.04
 """Below this many effective draws per proposal, a Markov chain is both safer and quicker."""
+
+CHAINS, WARM_UP, ACCEPTED = 10, 30, 0.85
+"""The Hamiltonian chains, the moves of each that tune the step, and the acceptance aimed at."""
+
+TRAVEL, MOST_STEPS = 1.6, 20
+"""A move lasts about a quarter of a normal's orbit. If that takes more steps, NUTS is safer."""
+
+DIVERGENT = 1000
+"""The error in energy at which a move has met a region that the chains cannot explore."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +135,7 @@ def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation 
         return None
     changes = np.empty((size, 2, size, size))
     for own, axis in zip(changes, root.T, strict=True):
-        curvatures = [target.derivatives(fit.mode + step)[1] for step in (axis, -axis)]
+        curvatures = [target.curvature(fit.mode + step) for step in (axis, -axis)]
         own[:] = np.eye(size) - root.T @ curvatures @ root
         if not np.abs(own).max() < MOST_SKEW:
             return None
@@ -131,10 +144,12 @@ def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation 
     stretch = np.eye(size) + (changes.sum(axis=(0, 1)) + third @ trace) / 4 + flat @ flat.T * 2 / 9
     white = rng.standard_normal((size, PROBES + draws))
     white[:, :PROBES] *= REACH
-    bent = stretch @ white + trace[:, None] / 3
+    bent = stretch @ white
     for own, derivatives in zip(bent, third / 6, strict=True):
         own += np.einsum("ip,ip->p", derivatives @ white, white)
-    points, probes = fit.mode + bent.T @ root.T, white[:, :PROBES]
+    points = root @ bent
+    points += (fit.mode + root @ trace / 3)[:, None]
+    points, probes = points.T, white[:, :PROBES]
     jacobians = np.linalg.slogdet(stretch + (third @ probes).transpose(2, 0, 1) / 3)[1]
     logs = target(points[:PROBES], target.likelihood.batch_type)
     logs += (probes**2).sum(axis=0) / 2 + jacobians
@@ -164,6 +179,11 @@ def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximatio
 
     weights, pareto_k = pool.smoothed
     reliable = pareto_k <= MAX_PARETO_K and pool.efficiency >= MIN_EFFICIENCY
+    # The few draws of a sweep of imputation are not worth a warm-up.
+    if not reliable and draws >= PILOT and isinstance(target, LogPosterior):
+        with np.errstate(all="ignore"):
+            if found := _from_chains(pool, target, draws, rng):
+                return found
     effective = pool.efficiency * len(weights)
     if reliable:
         # Systematic resampling repeats a point only if its weight is more than one draw's.
@@ -181,6 +201,52 @@ def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximatio
     return Approximation(
         {"points": pool.proposal.at(white)}, method, pareto_k, bool(reliable), details
     )
+
+
+def _from_chains(
+    pool: Pool, target: LogPosterior, draws: int, rng: np.random.Generator
+) -> Approximation | None:
+    """Return Hamiltonian draws, or None if the chains fail, or disagree on a mean or a spread."""
+    moves, length = _hamiltonian(pool, target, rng), 2 * -(-draws // (2 * CHAINS))
+    seen: list[Array] = []
+    for thinning in (1, 2, 3):
+        seen += itertools.islice(moves, length)
+        if len(seen) < thinning * length:
+            break
+        trace = np.stack(seen[::thinning], axis=1)
+        effective = effective_draws(np.dstack([trace, np.abs(trace - trace.mean(axis=(0, 1)))]))
+        if effective > (WANTED if thinning < 3 else LEAST) * draws:
+            values = {"points": pool.proposal.at(np.vstack(list(trace))[:draws])}
+            details = {"effective_draws": min(effective, draws), "thinning": thinning}
+            return Approximation(values, "Hamiltonian Monte Carlo", np.nan, True, details)
+    return None
+
+
+def _hamiltonian(pool: Pool, target: LogPosterior, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield the chains' places in the proposal's coordinates, until a move diverges."""
+    at, root = pool.proposal.at, pool.proposal.root
+    white = rng.choice(pool.white, CHAINS, p=pool.smoothed[0])
+    heights, step = target(at(white)), len(root) ** -0.25
+    slopes = [target.slope(point) @ root for point in at(white)]
+    for time in itertools.count():
+        for chain, momentum in enumerate(rng.standard_normal(white.shape)):
+            place, slope, own = white[chain], slopes[chain], step * rng.uniform(0.5, 1.5)
+            energy = momentum @ momentum / 2 - heights[chain]
+            for _ in range(min(int(TRAVEL / step) + 1, MOST_STEPS)):
+                momentum += own / 2 * slope
+                place = place + own * momentum
+                slope = target.slope(at(place)) @ root
+                momentum += own / 2 * slope
+            height = target(at(place)[None])[0]
+            error = np.fmin(momentum @ momentum / 2 - height - energy, np.inf)
+            if error < rng.exponential():
+                white[chain], heights[chain], slopes[chain] = place, height, slope
+            if time < WARM_UP:
+                step *= np.exp((np.exp(-max(error, 0)) - ACCEPTED) / (2 + time / 3))
+            elif error > DIVERGENT or step * MOST_STEPS < TRAVEL:
+                return
+        if time >= WARM_UP:
+            yield white.copy()
 
 
 def _adapted(pool: Pool, target: LogPosterior, draws: int, rng: np.random.Generator) -> Pool:

@@ -251,7 +251,8 @@ class LogPosterior:
     @cached_property
     def across(self) -> Array:
         """The inverse of the prior correlation between the predictors."""
-        return np.linalg.inv(self.likelihood.correlation)
+        correlation = self.likelihood.correlation
+        return correlation if len(correlation) == 1 else np.linalg.inv(correlation)
 
     @cached_property
     def _log_volume(self) -> float:
@@ -295,24 +296,39 @@ class LogPosterior:
         """Return the log of prior times likelihood for each row of ``points``."""
         return self.log_likelihood(points, dtype) + self.log_prior(points)
 
-    def derivatives(self, point: Array, found: Derivatives | None = None) -> tuple[Array, Array]:
-        """Return the gradient and the negative Hessian. The rows' own may be ``found`` already."""
+    def slope(self, point: Array, found: Derivatives | None = None) -> Array:
+        """Return the gradient. The rows' own derivatives may be ``found`` already."""
+        found, size = (
+            found or self.likelihood.derivatives(*self.predictors(point)),
+            len(self.precision),
+        )
+        slope = (found.slope @ self.design).ravel() - self.precision @ point[:size]
+        if len(point) == size:
+            return slope
+        prior = self.likelihood.prior_derivatives(point[size:])[0]
+        return np.concatenate([slope, found.extra_slopes.sum(axis=1) + prior])
+
+    def curvature(self, point: Array, found: Derivatives | None = None) -> Array:
+        """Return the negative Hessian."""
         found = found or self.likelihood.derivatives(*self.predictors(point))
         design, size, width = self.design, len(self.precision), len(self.sds)
-        slope, curvature = np.empty(len(point)), np.zeros((len(point), len(point)))
-        slope[:size] = (found.slope @ design).ravel() - self.precision @ point[:size]
-        blocks = [slice(place * width, (place + 1) * width) for place in range(len(found.slope))]
-        for (i, one), (j, other) in combinations_with_replacement(enumerate(blocks), 2):
-            curvature[one, other] = (design.T * found.curvature(i, j)) @ design
-            curvature[other, one] = curvature[one, other].T
+        curvature = np.zeros((len(point), len(point)))
+        for i, j in combinations_with_replacement(range(len(found.slope)), 2):
+            one, other = slice(i * width, (i + 1) * width), slice(j * width, (j + 1) * width)
+            block = (design.T * found.curvature(i, j)) @ design
+            curvature[one, other] = curvature[other, one] = block
         curvature[:size, :size] += self.precision
         if len(point) > size:
-            prior_slope, prior_curvature = self.likelihood.prior_derivatives(point[size:])
-            slope[size:] = found.extra_slopes.sum(axis=1) + prior_slope
-            curvature[size:, size:] = found.extra_curvature + prior_curvature
+            prior = self.likelihood.prior_derivatives(point[size:])[1]
+            curvature[size:, size:] = found.extra_curvature + prior
             curvature[size:, :size] = np.hstack(list(found.mixed_curvature @ design))
             curvature[:size, size:] = curvature[size:, :size].T
-        return slope, curvature
+        return curvature
+
+    def derivatives(self, point: Array, found: Derivatives | None = None) -> tuple[Array, Array]:
+        """Return the ``slope`` and the ``curvature``, from one pass over the rows."""
+        found = found or self.likelihood.derivatives(*self.predictors(point))
+        return self.slope(point, found), self.curvature(point, found)
 
 
 def _ranked(values: Array) -> Array:
@@ -351,5 +367,6 @@ def softplus(values: Array) -> Array:
 
 def sigmoid(values: Array) -> Array:
     """Return ``1 / (1 + exp(-values))`` without overflow."""
-    odds = np.exp(np.minimum(values, 40))
-    return odds / (1 + odds)
+    odds = np.exp(np.minimum(values, 40.0))
+    odds /= 1 + odds
+    return odds

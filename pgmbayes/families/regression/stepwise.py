@@ -46,7 +46,7 @@ class Mode:
         target = self.family.log_posterior(self.parent_set, sample)
         point, first = np.append(self.coefficients, self.extras), self.family.first_column
         by_row = target.likelihood.derivatives(*target.predictors(point))
-        root = inverse_root(target.derivatives(point, by_row)[1])
+        root = inverse_root(target.curvature(point, by_row))
         blocks, size = self.family.terms.blocks, self.coefficients.size
         slopes = np.flatnonzero(np.arange(size) % max(len(target.sds), 1) + first)
         widths = {b.parents[0]: b.place.stop - b.place.start for b in blocks}

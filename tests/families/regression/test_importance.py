@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
+from pgmbayes.data.parent_set import ParentSet
+from pgmbayes.data.schema import Discrete
 from pgmbayes.families.regression.count import Count
 from pgmbayes.families.regression.importance import resample, skewed, smoothed
 from pgmbayes.families.regression.laplace import laplace
-from pgmbayes.families.regression.likelihood import Sample
+from pgmbayes.families.regression.likelihood import LogPosterior, Sample
 from pgmbayes.families.regression.linear import Linear
 from pgmbayes.families.regression.logistic import Logistic
 from tests.families.regression.cases import CASES, calibration_ranks, coded, fitted, shown, table
@@ -103,6 +105,24 @@ def test_a_proposal_that_starts_in_the_wrong_place_is_mended():
         mended.values["points"].mean(axis=0) - right.values["points"].mean(axis=0)
     ) / sds == pytest.approx(0, abs=0.1)
     assert mended.values["points"].std(axis=0) == pytest.approx(sds, rel=0.07)
+
+
+def test_chains_take_over_from_uneven_weights_and_have_the_exact_quantiles():
+    # Each coefficient has three rows of its own, all ill, and so its own skewed posterior.
+    size, sd = 30, 8.0
+    node = ParentSet(Discrete("ill", (False, True)))
+    likelihood = Logistic().likelihood(node, np.ones(size), np.full(size, 3.0))
+    target = LogPosterior(likelihood, np.eye(size), np.full(size, sd))
+    found = resample(laplace(target), 2000, np.random.default_rng(0))
+    assert (found.method, found.reliable) == ("Hamiltonian Monte Carlo", True)
+    grid = np.linspace(-20, 50, 20_001)
+    exact = np.cumsum(np.exp(-3 * np.logaddexp(0, -grid) - (grid / sd) ** 2 / 2))
+    levels = np.array([0.03, 0.5, 0.97])
+    below = (
+        found.values["points"].ravel()[:, None] < np.interp(levels, exact / exact[-1], grid)
+    ).mean(axis=0)
+    errors = np.sqrt(levels * (1 - levels) / (size * found.details["effective_draws"]))
+    assert (np.abs(below - levels) < 4 * errors).all()
 
 
 def test_a_posterior_far_from_any_proposal_is_not_called_reliable():

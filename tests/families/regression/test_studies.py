@@ -31,8 +31,12 @@ def test_hill_climbing_keeps_the_gap_in_visits_and_gives_a_shuffled_count_no_arc
     assert model.dag.degree("shuffled") == 0
     posterior = model.posterior()
     poor, best = (posterior.expectation("visits", {"health": h}) for h in ("poor", "excellent"))
-    low, high = np.quantile(poor.draws - best.draws, [0.03, 0.97])
-    assert 4 < low < 5.2 < high < 6.5
+    gaps, means = poor.draws - best.draws, care.groupby("health")["visits"].mean()
+    low, high = np.quantile(gaps, [0.03, 0.97])
+    assert low < means["poor"] - means["excellent"] < high
+    # The ends are those of 300,000 draws. A normal's density at its 3% point is 0.068.
+    error = np.sqrt(0.03 * 0.97 / len(gaps)) * gaps.std() / 0.068
+    assert [low, high] == pytest.approx([4.35, 6.48], abs=4 * error)
 
 
 def test_an_ordinal_rating_has_the_right_tail(shared_data):
