@@ -34,8 +34,11 @@ from pgmbayes.fitting.gaps import needed_cells
 from pgmbayes.fitting.sweeps import match_donors, separated, sweep_columns, sweep_rows
 from pgmbayes.posterior.record import Record
 
-MOST_PASSES, MOST_CHOICES, MOST_BREAKING = 30, 3, 20
-"""The passes of a fit, the times that forms are chosen, and a block's rows that are added then."""
+MOST_PASSES, PRIOR_PASSES = 30, 4
+"""The most passes of a fit, and those in which its prior is fitted too."""
+
+MOST_CHOICES, MOST_BREAKING = 3, 20
+"""The most times that forms are chosen, and the rows of a block that are added for the next."""
 
 STILL, BENT = 0.5, 0.25
 """Subgroups are measured in a pass that moves the log odds by under ``STILL`` of their variance, or
@@ -169,6 +172,7 @@ class _Stage:
     bias: float | None = None
     held_out: Any = None
     passes: int = 0
+    bent: float = np.inf
     settled: bool = False
     rest: dict[str, Any] = field(default_factory=dict)
     draws: Any = None
@@ -222,7 +226,8 @@ class _Stage:
         fit = self.fit(rows)
         fit.rest = self.rest and self.rest | {"bias": self.bias}
         fit.stands_for = 1 / rows.columns[CHANCE][fit.order]
-        fit.prior, fit.design_effects = self.prior, self.design_effects
+        fit.prior = self.prior if self.passes < PRIOR_PASSES else None
+        fit.design_effects = self.design_effects
         fit.run(30)
         return self, fit
 
@@ -232,7 +237,9 @@ class _Stage:
         if not len(self.form.regressions):
             return replace(self, passes=self.passes + 1, settled=True), fit
         moves = (fit.odds[0] - fit.regressions.odds(self.solution.mean)).astype(float) ** 2
-        bent = (fit.sites.curvatures * fit.at_sites(fit.stands_for - 1)) @ moves**2 / 4
+        # Where a split separates its rows, large moves are within the log odds' uncertainty.
+        errors = moves / 2 / (1 + fit.odds[1])
+        bent = (fit.sites.curvatures * fit.at_sites(fit.stands_for - 1)) @ errors**2
         if self.subgroups and (np.mean(moves / fit.odds[1]) < STILL or self.passes > 2):
             sums = added(self.subgroups.sums(fit), self.rest.get("subgroups"))
             factor, bias = drawing.dispersion(fit, sums, float(fit.weights @ fit.stands_for))
@@ -241,10 +248,13 @@ class _Stage:
                 bias = min(bias, drawing.LARGEST * max(gain - 1, 0))
         if self.prior:
             drawing.widen(fit, factor)
+        # A step that has not shrunk may overshoot, so the next pass starts halfway.
+        back = (self.solution.mean - fit.solution.mean) / 2 if bent > self.bent / 2 else 0.0
         found = replace(
             self,
             form=fit.form,
-            solution=fit.solution,
+            solution=replace(fit.solution, mean=fit.solution.mean + back),
+            bent=bent,
             subgroups=drawing.Subgroups.of(fit) if bias is None else None,
             bias=bias,
             held_out=None if fit.clusters is None else clustering.held_out_means(fit),

@@ -68,8 +68,8 @@ def test_a_loaded_model_says_and_does_the_same(model, path):
 def test_no_field_of_the_record_is_forgotten(model, path):
     loaded = reloaded(model, path, rows=True).record
     absent = [field.name for field in fields(loaded) if getattr(loaded, field.name) is None]
-    # The first two hold rows, and are never written. This model has no clusters.
-    assert absent == ["sample", "checkpoint", "design"]
+    # This model has no clusters. The other three hold rows, and are never written.
+    assert absent == ["sample", "checkpoint", "design", "subsample"]
 
 
 @pytest.mark.parametrize("kind", ["closed-form", "sampled", "average"])
