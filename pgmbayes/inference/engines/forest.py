@@ -287,6 +287,8 @@ def log_sums(factors: Sequence[tuple[Array, Array]], cell: tuple[int, ...]) -> A
 
 CACHED_CELLS = 2**17
 """The running total is read and written once per node, so it should stay in the cache."""
+ARRAYS_AT_ONCE = 8
+"""A rotation holds about this many arrays over a hidden number's rows and parameter values."""
 WORTH_LOADING = 2**21
 """With fewer hidden cells times classes times parameter values, NumPy takes under 0.2 s."""
 LARGEST_VALUE = 1e100
@@ -328,25 +330,26 @@ def _chunks(
     class_node: Label,
     parent_of: Mapping[Label, Label],
     starts: range,
+    decided: bool | None = None,
 ) -> Iterator[tuple[slice, Gaps, bool]]:
     """Yield runs of rows, and whether the kernel takes them.
 
-    A run is split where a hidden node has many states or, in NumPy, many parameter values.
+    A run is split where a hidden node has many states or, in NumPy, many parameter values. Its
+    parts keep the choice that was ``decided`` for it.
     """
     sizes = parameters.graph.sizes
     for start in starts:
         stop = min(start + starts.step, starts.stop)
         gaps = gaps_in(rows.take(slice(start, stop)), class_node, parent_of)
         gaps = set_apart(gaps, summable(parameters, class_node), parameters.graph.children)
-        compiled = _worth_compiling(parameters, gaps, len(rows) // (stop - start))
-        held = (
-            len(at) * sizes.get(name, 1 if compiled else parameters.depth(name) // parameters.width)
-            for name, at in gaps.hidden.items()
-        )
-        parts = sizes[class_node] * max(held, default=0) // CACHED_CELLS
-        if parts > 1 and starts.step > 1:
+        chunks = len(rows) // (stop - start)
+        compiled = _worth_compiling(parameters, gaps, chunks) if decided is None else decided
+        arrays = 0 if compiled or parameters.width > 1 else ARRAYS_AT_ONCE
+        cells = {n: sizes.get(n) or arrays * parameters.depth(n) or 1 for n in gaps.hidden}
+        held = max((len(at) * cells[name] for name, at in gaps.hidden.items()), default=0)
+        if (parts := sizes[class_node] * held // CACHED_CELLS) > 1 and starts.step > 1:
             shorter = range(start, stop, math.ceil((stop - start) / parts))
-            yield from _chunks(parameters, rows, class_node, parent_of, shorter)
+            yield from _chunks(parameters, rows, class_node, parent_of, shorter, compiled)
         else:
             yield slice(start, stop), gaps, compiled
 
