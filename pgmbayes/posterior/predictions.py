@@ -346,7 +346,9 @@ def _closed_form(posterior: BasePosterior, node: Label) -> Any:
     """Return a node's closed form, or that nearest to a regression's draws. A table needs none."""
     if (exact := posterior._exact(node)) is not None or node in posterior._batch.graph.sizes:
         return exact
-    return nearest_conjugate(_given_parents(posterior, node))
+    draws = _given_parents(posterior, node)
+    # Under a very vague prior, a cell without rows draws infinite variances.
+    return nearest_conjugate(draws) if np.isfinite(draws.variance).all() else None
 
 
 def _given_parents(posterior: BasePosterior, node: Label) -> Any:
