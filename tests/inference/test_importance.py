@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import pgmbayes as pb
 from pgmbayes.inference.engines import importance, sampler
 from pgmbayes.inference.engines import importance as deviations
+from pgmbayes.inference.evidence import code_evidence
 from pgmbayes.inference.factors import parameters
+from pgmbayes.inference.source import Ask
 from tests.inference.oracle import burglary, chance, random_network
 from tests.inference.regressions import fitted
 
@@ -107,3 +110,20 @@ def test_the_noise_of_gradients_adds_no_variance(count):
     parts = (rng.normal(size=(1, 20_000)) + 3 * rng.normal(size=(count, 1, 20_000))) / count
     assert parts.sum(axis=0).std() > 1.4
     assert deviations._without_noise(parts).std() == pytest.approx(1, rel=0.1)
+
+
+def test_the_mean_of_a_long_tail_follows_each_draws_own_answer(monkeypatch):
+    """The evidence is a child of the long tail, and its gradient would misplace the draws."""
+    monkeypatch.setattr(parameters, "MOST_REWEIGHTED", 0)
+    rng = np.random.default_rng(0)
+    need = rng.lognormal(-1, 1.5, 1000)
+    rows = pd.DataFrame({"calls": rng.poisson(need), "visits": rng.poisson(2 * need**0.5)})
+    posterior, given = pb.analyze(rows, "visits", draws=100), {"visits": pb.above(7)}
+    source, schema = posterior._source, posterior.schema
+    each = sampler.Sampler(source.main.mean, code_evidence(schema, given), [Ask(("calls",))])
+    stream = each.levels()
+    levels = np.hstack([next(stream) for _ in range(4)])
+    runs = (each.forward(source.draws.take(slice(d, d + 1)), levels) for d in range(100))
+    true = np.array([schema["calls"].for_mean(own.columns["calls"]) @ own.weights for own in runs])
+    found = posterior.expectation("calls", given).draws
+    assert (found - true).std() < 0.2 * true.std()

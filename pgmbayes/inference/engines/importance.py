@@ -41,6 +41,13 @@ LEAST_FORWARD = 0.02
 """Plain likelihood weighting is of no use when a smaller part of its particles is effective."""
 
 
+def has_long_tail(values: Array, weights: Array | None = None) -> bool:
+    """Say whether the kurtosis of some values is above ``LONG_TAIL``."""
+    mean = partial(np.average, weights=weights)
+    squares = (values - mean(values)) ** 2
+    return bool(mean(squares**2) > LONG_TAIL * mean(squares) ** 2)
+
+
 class Halves(NamedTuple):
     """Answers ``(2, outputs, draws)`` and log weights ``(2, draws)`` of two halves of particles."""
 
@@ -71,8 +78,11 @@ class Deviations:
         """The nodes that are reweighted, those taken to first order, and whether to simulate."""
         sampler, nodes = self.sampler, self.sampler.nodes
         able, some = self.draws.first_order(nodes), self.particles.thinned(PILOT_PARTICLES)
-        fewer = [name for name in able if not self._rests_on_tail(name)]
-        for linear in [fewer, able] if fewer != able else [able]:
+        exact: list[list[Label]] = [[]]
+        if (tail := self._tail) in able:
+            observed = [n for n in sampler.evidence.names if tail in self.draws.graph.parents[n]]
+            exact = [[tail, *observed], [tail], []]
+        for linear in ([name for name in able if name not in own] for own in exact):
             rest = [name for name in nodes if name not in linear]
             logs = self._log_weights(rest, some)(self.draws.thinned(PILOT_DRAWS))
             if np.quantile(kish_size(normalised(logs, 0), 0), 0.1) >= LEAST_OVERLAP * some.ess:
@@ -83,15 +93,31 @@ class Deviations:
         tables = [name for name in rest if name in sampler.proposal.nodes]
         return [name for name in rest if name not in tables], linear + tables, False
 
-    def _rests_on_tail(self, name: Label) -> bool:
-        """Say whether the answer is the mean of a long tail, which is far from linear in a draw."""
-        asks, particles = self.sampler.asks, self.particles
-        if [(ask.names, ask.event) for ask in asks] != [
-            ((name,), None)
-        ] or name in self.draws.graph.sizes:
-            return False
-        squares = (particles.columns[name] - particles.columns[name] @ particles.weights) ** 2
-        return bool(squares**2 @ particles.weights > LONG_TAIL * (squares @ particles.weights) ** 2)
+    @cached_property
+    def _tail(self) -> Label | None:
+        """The simulated number, if there is one, whose long tail the only answer is the mean of.
+
+        That mean is far from linear in its own CPD, and in those of its observed children.
+        """
+        for name in set(self.sampler.nodes).difference(self.draws.graph.sizes):
+            if list(self.sampler.asks) == [Ask((name,))]:
+                values = self.sampler.stacked(self.sampler.mean, self.particles)[0]
+                return name if has_long_tail(values, self.particles.weights) else None
+        return None
+
+    def _telling(self, count: int) -> Particles:
+        """Return about ``count`` particles. A long tail gets more, as draws differ most there."""
+        particles, values = self.particles, partial(self.sampler.stacked, self.sampler.mean)
+        if self._tail is None:
+            return particles.thinned(count)
+        centre = values(particles)[0] @ particles.weights
+        usual = np.abs(values(particles)[0] - centre) @ particles.weights
+
+        def tilted(some: Particles, power: int) -> Particles:
+            logs = np.log(usual + np.abs(values(some)[0] - centre))
+            return replace(some, log_weights=some.log_weights + power * logs)
+
+        return tilted(tilted(particles, 1).thinned(count), -1)
 
     @property
     def simulated(self) -> bool:
@@ -122,7 +148,7 @@ class Deviations:
             levels = np.hstack([next(stream) for _ in range(-(-count // BATCH))])[:, :count]
             run, cells = partial(self._simulated, levels), count * len(levels) // 8
         else:
-            some = self.particles.thinned(count)
+            some = self._telling(count)
             run, cells = partial(self._reweighted, some, self._log_weights(self._plan[0], some)), 0
         cells = max(cells, count * max(sampler.outputs, default=1) // 4, count)
         parts = [run(self.draws.take(some)) for some in runs(self.draws.size, cells)]

@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from pgmbayes.data.schema import Array
-from pgmbayes.inference.engines.importance import FEWEST_HITS, LONG_TAIL, converged_run
+from pgmbayes.inference.engines.importance import FEWEST_HITS, converged_run, has_long_tail
 from pgmbayes.inference.engines.sampler import Sampler
 from pgmbayes.inference.engines.simulation import Particles
 from pgmbayes.inference.evidence import Evidence
@@ -76,6 +76,5 @@ def answers_within(
         if name not in sampler.summed and ask.event:
             enough &= run.point[0][rows].min() * inside.sum() >= FEWEST_HITS
         elif name not in sampler.summed:
-            squares = (run.particles.columns[name] - run.particles.columns[name].mean()) ** 2
-            enough &= (squares**2).mean() <= LONG_TAIL * squares.mean() ** 2
+            enough &= not has_long_tail(run.particles.columns[name])
         yield found if enough else None
