@@ -19,13 +19,14 @@ from pgmbayes.data.transforms import normal_rule
 from pgmbayes.decisions.strategy import Problem
 from pgmbayes.explorer.forms import Json, finite
 from pgmbayes.explorer.formulas import recorded
-from pgmbayes.inference.engines.importance import LONG_TAIL
+from pgmbayes.inference.engines.importance import has_long_tail
+from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.events import Range
 from pgmbayes.inference.evidence import Evidence
 from pgmbayes.inference.survival import end_of
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
-from pgmbayes.report.findings import findings, group_name, subject
+from pgmbayes.report.findings import Finding, associations, findings, subject
 from pgmbayes.report.pictures.chart import bulk_edges, round_edges
 from pgmbayes.report.pictures.graphs import add_diagram, layout_of, notable_arcs
 from pgmbayes.report.pictures.sheet import Box, Layout, Route, Sizes
@@ -82,30 +83,38 @@ def describe_overview(source: Network | Posterior, prob: float) -> Json:
     """Describe the report's findings, if the model has a target or is an analysis."""
     if isinstance(source, Network):
         return {"subject": None, "drivers": []}
-    schema, diagram, target = source.schema, source.record.diagram, subject(source)
+    diagram, target = source.record.diagram, subject(source)
     wanted = source is source._fitted and (target is not None or not diagram.causal)
+    found = findings(source, prob) if wanted and not diagram.utilities else ()
+    drivers = [_driver(source, one) for one in found]
+    return {"subject": source.schema.positions.get(target), "drivers": drivers}
 
-    def choice(variable: Any, event: Any) -> Json:
-        if not isinstance(event, Range):
-            code = variable.states.index(event)
-            return {"label": _distinct_texts(variable.states)[code], "finding": {"states": [code]}}
-        ends = {key: x for key in ("low", "high") if math.isfinite(x := getattr(event, key))}
-        return {"label": group_name(event), "finding": {"range": ends | {"lowOpen": True}}}
 
-    drivers = [
-        {
-            "variable": schema.positions[own.variable],
-            "outcome": schema.positions[own.outcome],
-            "state": None if own.state is None else str(own.state),
-            "choices": [choice(schema[own.variable], event) for event in own.choices],
-            "compared": [
-                {"label": group_name(event), "value": x.mean, "lower": x.lower, "upper": x.upper}
-                for event, x in zip(own.events, own.estimates, strict=True)
-            ][::-1],
-        }
-        for own in (findings(source, prob) if wanted and not diagram.utilities else ())
-    ]
-    return {"subject": schema.positions.get(target), "drivers": drivers}
+def _driver(posterior: Posterior, finding: Finding) -> Json:
+    """Describe a finding's groups, and the report's own figures for them and for all cases."""
+    schema, name = posterior.schema, finding.variable
+
+    def group(event: Any) -> Json:
+        if isinstance(event, Range):
+            ends = {key: x for key in ("low", "high") if math.isfinite(x := getattr(event, key))}
+            label = associations(posterior).group_name(name, event)
+            return {"label": label, "finding": {"range": ends | {"lowOpen": True}}}
+        states: Any = getattr(schema[name], "states", ())
+        code = states.index(event)
+        return {"label": _distinct_texts(states)[code], "finding": {"states": [code]}}
+
+    def figures(own: Estimate) -> Json:
+        return {"value": own.mean, "lower": own.lower, "upper": own.upper, "error": own.mcse}
+
+    pairs = zip(finding.events, finding.estimates, strict=True)
+    return {
+        "variable": schema.positions[name],
+        "outcome": schema.positions[finding.outcome],
+        "state": None if finding.state is None else str(finding.state),
+        "choices": list(map(group, finding.choices)),
+        "compared": [group(event) | figures(own) for event, own in pairs][::-1],
+        "overall": finding.overall and figures(finding.overall),
+    }
 
 
 def _values(variable: Variable, sample: pd.Series) -> Json:
@@ -153,7 +162,7 @@ def _axis(sample: pd.Series, last: float = math.inf) -> Json:
     values: Array = sample[np.isfinite(sample)].to_numpy(float)
     whole = np.ptp(values) > 0.5 and np.abs(values - values.round()).max() < 1e-6
     edges = bulk_edges(values.round() if whole else values, BINS, TAIL)
-    return {"edges": edges, "whole": whole, "longTail": sample.kurt() + 3 > LONG_TAIL}
+    return {"edges": edges, "whole": whole, "longTail": has_long_tail(values)}
 
 
 def arrange_cards(source: Network | Posterior, cards: list[Json]) -> Json:

@@ -23,8 +23,10 @@ def source_file(path: str) -> str:
     return files(__package__).joinpath(path).read_text(encoding="utf-8")
 
 
-FUNCTIONS = frozenset(re.findall(r"(?m)^  (\w+): ", source_file("script/families/formulas.js")))
-"""The functions of NumPy and SciPy that the script has."""
+_IN_MATH = "ceil cos cosh exp expm1 floor hypot log log10 log1p log2 sign sin sinh sqrt tan tanh"
+_WRITTEN = re.findall(r"(?m)^  (\w+): ", source_file("script/families/formulas.js"))
+FUNCTIONS = frozenset([*_IN_MATH.split(), *_WRITTEN])
+"""The functions of NumPy and SciPy that the script has, in JavaScript's ``Math`` or of its own."""
 
 _OVER_DRAWS = "(x,predictors,constants,n,out)=>{for(let d=0;d<n;d++){"
 

@@ -34,6 +34,7 @@ from pgmbayes.inference.misfit import (
 from pgmbayes.network import Network
 from pgmbayes.posterior.posterior import Posterior
 from pgmbayes.report.blocks import view
+from pgmbayes.report.findings import heading
 from pgmbayes.report.tables import both_verdicts, verdict
 from pgmbayes.report.words import counted, for_reader
 
@@ -75,13 +76,12 @@ def write_explorer(
         entries = ",\n".join(f"{name}:{formula.source}" for formula, name in formulas.items())
         scripts = {"recorded": f"self.recorded=np=>({{{entries}}});", "script": _bundled("page.js")}
         digests = (hashlib.sha256(script.encode()).digest() for script in scripts.values())
-        caveats = map(for_reader, getattr(source, "caveats", ()))
+        caveats = map(for_reader, [*getattr(source, "caveats", ()), *_skipped(source.schema)])
         page = jinja2.Template(source_file("templates/explorer.html"), autoescape=True).render(
-            record=getattr(source, "record", None),
-            counted=counted,
+            **_heading(source),
             verdicts={} if isinstance(source, Network) else _verdicts(fitted, shown, check, fit),
-            withheld=shown.note,
-            caveats=[*filter(None, caveats), *_skipped(source.schema)],
+            withheld=for_reader(shown.note),
+            caveats=list(filter(None, caveats)),
             description=description,
             packed={name: deflated(part) for name, part in (texts | {"numbers": numbers}).items()},
             style=source_file("templates/explorer.css"),
@@ -90,6 +90,15 @@ def write_explorer(
             **scripts,
         )
         draft.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def _heading(source: Network | Posterior) -> Json:
+    if not isinstance(source, Network):
+        title, size = heading(source)
+        return {"title": title, "subtitle": for_reader(size, source.record.design or "")}
+    title = "Influence diagram" if source.diagram.utilities else "Bayesian network"
+    given = "with given parameters, so the answers have no likely ranges."
+    return {"title": title, "subtitle": f"{counted(len(source.schema), 'variable')}, {given}"}
 
 
 def contents(source: Network | Posterior, prob: float) -> tuple[Json, list[Json], bytearray]:

@@ -30,11 +30,10 @@ from pgmbayes.model.description import prior_lines
 from pgmbayes.posterior.classes import HiddenClasses
 from pgmbayes.report import tables
 from pgmbayes.report.blocks import bar, cell, fold, page, paragraph, table, tag
-from pgmbayes.report.findings import associations, findings, subject
+from pgmbayes.report.findings import associations, findings, heading, subject
 from pgmbayes.report.pictures import answers, checks, columns, dynamics, graphs, parameters
 from pgmbayes.report.pictures.markup import markup, picture
 from pgmbayes.report.words import (
-    counted,
     first_of,
     for_reader,
     interval,
@@ -121,11 +120,7 @@ class Report:
             "Method": map(paragraph, self.method()),
             "For the analyst": self.details(),
         }
-        title = "How the variables go together"
-        title = title if self.about is None else f"What goes with {self.about}"
-        rows = counted(getattr(self.timeline, "learned", 0) or self.record.size, "row")
-        size = f"A Bayesian network of {counted(len(self.names), 'variable')}, from {rows}"
-        text = page(title, size, sections)
+        text = page(*heading(self.posterior), sections)
         # The checks and the estimates name a dynamic network's earlier nodes by their labels.
         for label in sorted(set(self.schema).difference(self.names), key=lambda own: -len(own)):
             text = text.replace(escape(label), escape(plain_name(self.schema, label)))
@@ -164,7 +159,8 @@ class Report:
             notes.append("Among so many variables, a weak one can stand out by chance.")
         if self.record.diagram.decisions:
             notes.append("The findings and estimates take each decision as made at random.")
-        yield from (paragraph(text, "note") for text in (" ".join(notes), self.shown.note))
+        yield paragraph(" ".join(notes), "note")
+        yield paragraph(for_reader(self.shown.note), "note")
 
     def survival(self) -> Iterator[Markup]:
         """Draw each duration's curve, and the extreme groups of what goes most with it."""
@@ -272,6 +268,7 @@ class Report:
             how += " Those that add little to the rest are left out."
         elif self.record.search is None:
             how = "were given, and not learned from the rows."
+        how += " An arrow's strength is that of its two variables by themselves, as in Findings."
         yield paragraph(f"Arrows join variables that the model relates directly. They {how}")
         drawn = [name for name in self.names if name in self.foremost]
         dag = nx.empty_graph(drawn, nx.DiGraph)
@@ -287,7 +284,7 @@ class Report:
         if original.notes:
             yield from (for_reader(note) for note in original.notes if not note.startswith(told))
         else:
-            yield f"The model is {record.title.rpartition(': ')[0]}."
+            yield for_reader(f"The model is {record.title.rpartition(': ')[0]}.")
             yield for_reader(*description_of_time(record.schema), record.design or "")
         if len(original._members) > 1:
             yield f"Its answers average over {len(original._members):,} networks. One is drawn."

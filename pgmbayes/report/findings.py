@@ -25,7 +25,7 @@ from pgmbayes.inference.routes import is_exact
 from pgmbayes.inference.source import Ask
 from pgmbayes.inference.summaries import equal_tailed
 from pgmbayes.inference.survival import followed_to, round_times
-from pgmbayes.report.words import apart, number, percent, percentage, plain_name
+from pgmbayes.report.words import apart, counted, number, percent, percentage, plain_name
 
 MOST_FINDINGS, MOST_STATES = 6, 10
 SIMULATED_CELLS, FEWEST_SIMULATED, MOST_SIMULATED = 200_000, 4_000, 20_000
@@ -35,6 +35,9 @@ SMALLEST_GROUP = 0.03
 
 TAIL = 0.005
 """A number's tails are cut at this share, so that no single simulated row decides a strength."""
+
+LONGEST_COUNT = 1000
+"""Whole numbers that span more are named as measurements: "above 4,500", not "4,501 or more"."""
 
 SURENESS = ((0.995, "almost certain"), (0.97, "very probable"), (0.85, "probable"), (0, "unclear"))
 
@@ -126,6 +129,21 @@ class Associations:
         low, high = gaps[best].argmin(), gaps[best].argmax()
         return (states[best], choices, (choices[low], choices[high])) if low != high else None
 
+    def group_name(self, variable: Label, event: Any) -> str:
+        """Name a state, or a range of a number, so that it follows "is"."""
+        if not isinstance(event, Range):
+            return str(event)
+        values = self.rows[variable].dropna().to_numpy(float)
+        whole = np.ptp(values) <= LONGEST_COUNT and np.abs(values - values.round()).max() < 1e-6
+        low, high = _exactly(event.low + whole), _exactly(event.high)
+        if values.min() > event.high - 1e-9 or (whole and low == high):
+            return high
+        if np.isinf(event.low):
+            return f"at most {high}"
+        if np.isinf(event.high):
+            return f"{low} or more" if whole else f"above {low}"
+        return f"{low} to {high}" if whole else f"above {low} and at most {high}"
+
     def _paired(
         self, variable: Label, outcome: Label, parts: int
     ) -> tuple[Array, list[Any], list[Any], Array]:
@@ -172,6 +190,15 @@ def subject(posterior: Any) -> Label | None:
     return durations[0] if posterior.target is None and len(durations) == 1 else posterior.target
 
 
+def heading(posterior: Any) -> tuple[str, str]:
+    """Return the title of a posterior's pages, and a line about its size."""
+    about, timeline = subject(posterior), posterior.schema.timeline
+    names = [name for name in posterior.schema if not (timeline and timeline.is_past(name))]
+    rows = counted(getattr(timeline, "learned", 0) or posterior.record.size, "row")
+    title = "How the variables go together" if about is None else f"What goes with {about}"
+    return title, f"A Bayesian network of {counted(len(names), 'variable')}, from {rows}."
+
+
 def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) -> list[Finding]:
     """Return the strongest associations with the target or, without one, along the arcs."""
     target, simulated = subject(posterior) if target is None else target, associations(posterior)
@@ -192,21 +219,15 @@ def findings(posterior: Any, prob: float = 0.94, target: Label | None = None) ->
         both, name = (estimates.pop(0), estimates.pop(0)), plain_name(posterior.schema, variable)
         if both[0].mean > both[1].mean:
             both, events = both[::-1], events[::-1]
-        groups = f"{name} is {group_name(events[0])}", f"{name} is {group_name(events[1])}"
-        state = group_name(state) if isinstance(state, Range) else state
-        compared = strengths[variable, outcome], choices, events, groups, both, overall
+        first, second = (f"{name} is {simulated.group_name(variable, own)}" for own in events)
+        state = f"at most {_exactly(state.high)}" if isinstance(state, Range) else state
+        compared = strengths[variable, outcome], choices, events, (first, second), both, overall
         found.append(Finding(outcome, state, variable, *compared))
     return simulated.found.setdefault((target, prob), found)
 
 
-def group_name(event: Any) -> str:
-    """Name a state, or a range of a number, so that it follows "is"."""
-    if not isinstance(event, Range):
-        return str(event)
-    if np.isinf(event.low):
-        return f"at most {event.high:,.10g}".replace("-", "−")
-    upper = "" if np.isinf(event.high) else f" and at most {event.high:,.10g}"
-    return f"above {event.low:,.10g}{upper}".replace("-", "−")
+def _exactly(value: float) -> str:
+    return f"{value:,.10g}".replace("-", "−")
 
 
 def _pairs(posterior: Any, target: Label | None) -> list[tuple[Label, Label]]:

@@ -201,7 +201,7 @@ def verdict(report: CheckReport | FitReport | str) -> Iterator[Markup]:
     run = {name: own for name, own in report.verdicts.items() if own != "not run"}
     yield table([], [[QUESTIONS[name], own == "passed"] for name, own in run.items()])
     if isinstance(report, FitReport):
-        yield from map(paragraph, report.findings)
+        yield from map(paragraph, map(for_reader, report.findings))
     elif report.passed:
         yield paragraph("This tests the arithmetic, and not the table or the model.", "note")
     else:

@@ -78,13 +78,16 @@ def plain_name(schema: Schema, label: Label) -> str:
 def for_reader(*texts: object) -> str:
     """Join messages without their sentences about calls and keywords, which a page cannot follow.
 
-    Users' names stand in quotes, and are never taken for code.
+    Users' names stand in quotes, and are never taken for code. They come out bare, as they are in
+    a page's own sentences.
     """
     kept = []
     for sentence in (own.strip() for text in texts for own in _SENTENCE.findall(str(text))):
         if _CODE.search(_QUOTED.sub("", sentence)):  # What comes before its last colon may stand.
-            sentence = for_reader(f"{head}.") if (head := sentence.rpartition(": ")[0]) else ""
-        kept.append(sentence)
+            head = sentence.rpartition(": ")[0]
+            kept.append(head and for_reader(f"{head}."))
+        else:
+            kept.append(_QUOTED.sub(lambda name: name[0][1:-1].strip() or name[0], sentence))
     return " ".join(filter(None, kept))
 
 

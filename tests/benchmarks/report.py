@@ -14,11 +14,12 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parents[2]
-TABLES = {
-    20: ("tables/penguins.csv", "species"),
-    3000: ("populations/NMES1988.csv.gz", "health"),
-    5000: ("populations/CPS1988.csv.gz", "parttime"),
-}
+TABLES = [
+    (20, "tables/penguins.csv", "species"),
+    (5000, "populations/CPS1988.csv.gz", "parttime"),
+    (3000, "populations/NMES1988.csv.gz", "health"),
+    (3000, "populations/NMES1988.csv.gz", "visits"),
+]
 FITS = {"ABN": "pb.learn(table, target).posterior()", "analysis": "pb.analyze(table, target)"}
 PROGRAM = """
 import os, time, pandas as pd, pgmbayes as pb
@@ -48,8 +49,10 @@ def seconds(package, folder, program):
 
 def main(earlier, runs=3):
     with tempfile.TemporaryDirectory() as folder:
-        for rows, (file, target) in TABLES.items():
+        for rows, file, target in TABLES:
             for name, fit in FITS.items():
+                if (name, target) == ("ABN", "visits"):
+                    continue  # An ABN's target is a class.
                 program = PROGRAM.format(file=file, rows=rows, target=target, fit=fit)
                 found = [
                     [seconds(side, folder, program) for side in (earlier, HERE)]
@@ -58,7 +61,7 @@ def main(earlier, runs=3):
                 for place, route in enumerate(("Python", "command")):
                     before, now = (min(run[side][place] for run in found) for side in (0, 1))
                     figures = f"{before:.2f} s before, {now:.2f} s now, {before / now:.1f} times"
-                    print(f"{name}, {rows:,} rows, {route}: {figures}", flush=True)
+                    print(f"{name}, {rows:,} rows, {target}, {route}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
+from pgmbayes.data import transforms
+from pgmbayes.data.schema import Continuous
 from pgmbayes.explorer import cards, members
 from pgmbayes.explorer.page import contents
 from pgmbayes.inference.diagram import Diagram
@@ -68,3 +70,9 @@ def test_no_cards_overlap(clinic, way, monkeypatch):
     if way == "file":
         assert np.unique(boxes[:, 0], return_inverse=True)[1].tolist() == [0, 1, 2, 0, 1, 2]
         assert description["variables"][2]["title"] == "Influenza"
+
+
+@pytest.mark.parametrize("curve", transforms._CURVES)
+def test_the_script_can_compute_every_scale(curve):
+    variable = Continuous("x", 0.0, 1.0, transform=transforms.Transform(curve))
+    assert "np." in cards._scale(variable)["encode"].source

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.report.findings import findings, group_name
+from pgmbayes.report.findings import associations, findings
 from tests.disclosure import planted
 from tests.explorer.agreement import assert_close, assert_equal
 
@@ -53,10 +53,14 @@ def test_an_analysis_opens_on_the_reports_findings_and_its_link_shows_the_same(e
         low, high = (f"{estimate.mean:,.0f}" for estimate in own.estimates)
         assert panel.locator(".value").all_inner_texts() == [high, low]
 
+    whole = found[0].overall
+    figures = f"{whole.mean:,.0f}", f"likely {whole.lower:,.0f} to {whole.upper:,.0f}"
+    assert (reader.text(".figure b"), reader.text(".figure span").strip()) == figures
+
     # The second choice comes while the page is still working on the first.
     (middle,) = (own.choices[1] for own in found if own.variable == "bill_depth_mm")
     reader.press("Dream")
-    reader.press(group_name(middle))
+    reader.press(associations(posterior).group_name("bill_depth_mm", middle))
     assert_close(reader, posterior, {"island": "Dream", "bill_depth_mm": middle})
     assert " lower than among all cases" in reader.text("#answer")
     reader.press("Network")
@@ -163,7 +167,7 @@ def test_names_stay_text_and_fit_a_phone(explore):
     reader.click(names[1], names[0])
     assert_equal(reader, posterior, {names[1]: names[0]}, names=[names[0]])
     assert reader.text("#findings") == f"{names[1]} is {names[0]} ×"
-    assert reader.page.title() == f"Bayesian network for {names[0]}"
+    assert reader.page.title() == f"What goes with {names[0]}"
     assert reader.page.locator("img").count() == 0
     overflow = "all => all.map(one => one.scrollWidth - one.clientWidth)"
     assert reader.page.locator("html, #viewport, #scenarios").evaluate_all(overflow) == [0, 0, 0]

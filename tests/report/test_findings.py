@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.report.findings import associations, findings
+from pgmbayes.inference.events import Range
+from pgmbayes.report.findings import Associations, associations, findings
 from tests.report.test_document import written
 
 
@@ -62,7 +63,7 @@ def test_an_analysis_has_one_measure_of_strength_throughout(study, tmp_path):
     for found in findings(posterior)[:2]:
         assert [found.variable, f"strength {found.strength:.2f}", found.sentence] in page.rows
         assert [found.variable, "ill", f"{found.strength:.2f}"] in page.rows
-    assert posterior.notes[0] in page.text
+    assert posterior.notes[0].replace("'ill'", "ill") in page.text
     assert "strongest arcs" not in page.text
     assert "Fit check passed" in page.text
 
@@ -83,3 +84,18 @@ def test_findings_that_share_particles_agree_with_single_questions(study, target
             assert own.draws.std() == pytest.approx(alone.draws.std(), rel=0.1)
             shared.append(not own.title)
     assert shared.count(False) == 1  # The rare group gets particles of its own.
+
+
+@pytest.mark.parametrize(
+    ("values", "cuts", "names"),
+    [
+        ([0, 1, 2, 9], [0, 1, 3], ["0", "1", "2 to 3", "4 or more"]),
+        ([-2, 0, 5], [-1], ["at most −1", "0 or more"]),
+        ([0, 0.5, 7.25], [0, 2], ["0", "above 0 and at most 2", "above 2"]),
+        ([2700, 6300], [4500], ["at most 4,500", "above 4,500"]),
+    ],
+)
+def test_a_numbers_groups_are_named_by_the_values_that_they_hold(values, cuts, names):
+    simulated = Associations(pd.DataFrame({"x": values}), {})
+    groups = map(Range, [-np.inf, *cuts], [*cuts, np.inf])
+    assert [simulated.group_name("x", group) for group in groups] == names

@@ -264,7 +264,7 @@ def test_a_huge_network_is_refused_until_variables_are_chosen():
         model.plot()
     assert (
         model.plot(variables=[0, 1, 2]).get_title("left")
-        == "Network of 3 of 251 variables and 2 arcs"
+        == "Network of 3 of 251 variables and 2 arrows"
     )
 
 

@@ -60,5 +60,5 @@ def test_a_page_quotes_no_sentence_about_code_and_takes_no_name_for_code():
     advice = ["Pass transform='auto'.", "Run pb.check, and wait.", "summary() has them all."]
     assert (
         for_reader(f"{kept} {advice[0]} It is rough. {advice[2]}", advice[1])
-        == f"{kept} It is rough."
+        == "It doesn't suit a=b. model.c(), by 1.5 times. It is rough."
     )

@@ -7,7 +7,7 @@ import { byId, setAttributes, setClasses } from "./view/elements.js";
 import { showCautions, showProblem, showScenario, showStatus } from "./view/messages.js";
 import { Overview } from "./view/overview.js";
 import { Scenario } from "./view/scenario.js";
-import { Stage } from "./view/stage.js";
+import { LEGIBLE, Stage } from "./view/stage.js";
 import { numberStyle } from "./view/words.js";
 
 const PHONE = matchMedia("(max-width: 760px)");
@@ -41,10 +41,11 @@ class Page {
     this.connectSearch();
     this.connectSharing();
     byId("details").open = !PHONE.matches;
-    const crowded = !model.causal || PHONE.matches || !this.stage.fitsLegibly;
+    const crowded = !model.causal || PHONE.matches || this.stage.fitting < LEGIBLE;
     this.firstView = this.overview && crowded ? "overview" : "network";
     this.open(location.hash);
     this.scenario.past = [];
+    this.overview?.show(null, "Working out the answer…");
   }
 
   /** Return the link to what is on the screen, and make it the page's address. */
@@ -82,7 +83,7 @@ class Page {
     this.unknown = [];
     this.updateLink();
     setAttributes(document.querySelector("main"), { "aria-busy": true });
-    setClasses(document.body, { stale: true, comparing: pinned });
+    setClasses(document.body, { stale: this.answers, comparing: pinned });
     byId("undo").disabled = !past.length;
     byId("clear").disabled = !Object.keys(findings).length;
     byId("pin").disabled = withheld.length > 0;

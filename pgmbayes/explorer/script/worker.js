@@ -64,7 +64,8 @@ async function serve({ id, findings, pinned }) {
   const job = jobFor(model, findings);
   const isReady = () => !other || other.done;
   for (let news = true; id === latest; await pause()) {
-    const otherTurn = !isReady() && (pinned || job.done);
+    const lagging = job.answer?.count && !other?.answer?.count;
+    const otherTurn = !isReady() && (pinned || job.done || lagging);
     news = advance(job) || (otherTurn && advance(other)) || news;
     const done = job.done && isReady();
     if (news && job.answer) {

@@ -110,18 +110,8 @@ def curve_of(result: Answer) -> tuple[Array, Array, Array]:
     return edges.repeat(2)[1:-1], np.diff(result.cdf(edges)).repeat(2), inside.repeat(2)
 
 
-def survival(result: Survival, *, observed: bool = True) -> Panel:
-    """Draw the chance of lasting beyond each time."""
-    return survival_curves(result, observed, risk=False)
-
-
-def risk(result: Survival, *, observed: bool = True) -> Panel:
-    """Draw the chance of the event by each time."""
-    return survival_curves(result, observed, risk=True)
-
-
-def survival_curves(result: Survival, observed: bool, risk: bool) -> Panel:
-    """Draw the curves with their bands. The second round of colours is dashed."""
+def survival(result: Survival, *, observed: bool = True, risk: bool = False) -> Panel:
+    """Draw the chance of lasting beyond each time or, with ``risk``, that of the event by then."""
     times, marks, table = result.times, list[Mark](), list[tuple[str, list[str]]]()
     ticks = round_times(times[-1], TICKS)
 
@@ -130,13 +120,9 @@ def survival_curves(result: Survival, observed: bool, risk: bool) -> Panel:
 
     for place, (label, (mean, draws)) in enumerate(islice(result.curves.items(), MOST_CURVES)):
         color, ends = chart.SERIES[place % len(chart.SERIES)], equal_tailed(draws, result.prob, 0)
-        look: Any = {
-            "weight": 1.7,
-            "dashed": place >= len(chart.SERIES),
-            "label": _subgroup(result, label),
-        }
+        look: Any = {"weight": 1.7, "dashed": place >= len(chart.SERIES), "steps": result.steps}
         marks.append(Band(times, shown(ends), color, alpha=0.16, steps=result.steps))
-        marks.append(Line(times, shown(mean), color, steps=result.steps, **look))
+        marks.append(Line(times, shown(mean), color, label=_subgroup(result, label), **look))
         if observed and (curve := result.observed.get(label)) is not None:
             at = np.append(0, curve.times).clip(max=times[-1])
             marks.append(Line(at, shown(curve.at(at)), color, weight=0.6, steps=True))

@@ -176,11 +176,8 @@ def _predictions(exhibits: Exhibits, failed: bool) -> Panel:
     errors = 1.88 * np.sqrt(happened * (1 - happened) / count)
     level = chart.whiskers(happened - errors, happened + errors, stated, color, 1)
     dots = Dots(stated, happened, color, marker="X" if failed else "o")
-    marks = [
-        replace(level, x=level.y, y=level.x),
-        chart.Line(stated, happened, color, weight=1),
-        dots,
-    ]
+    joined = chart.Line(stated, happened, color, weight=1)
+    marks = [replace(level, x=level.y, y=level.x), joined, dots]
     return _diagonal("Rows that the model had not seen", marks, "the chance that the model gave")
 
 

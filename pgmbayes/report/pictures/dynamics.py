@@ -161,7 +161,7 @@ def _fan(times: Array, seen: Array, bands: list[Array], prob: float) -> list[Mar
     return [
         Band(later, outer[1:], chart.MIST, label=f"{percent(prob)} of values"),
         Band(later, inner[1:], chart.SKY, label="50% of values"),
-        Line(before, seen, INK, weight=1, label="recorded"),
+        Line(before, seen, INK, weight=1, label="history"),
         Line(later, inner[0], label="forecast mean"),
         Dots(before, seen, INK, size=3),
     ]
@@ -172,7 +172,7 @@ def _chances(times: Array, seen: Array, found: Array, states: Any) -> list[Mark]
     shown = np.sort(np.argsort(-found[0].max(axis=1))[: len(chart.SERIES) - 1])
     before, later = times[: len(seen)], times[len(seen) :]
     known = before[seen >= 0]
-    marks: list[Mark] = [Dots(known, np.ones(len(known)), chart.RULE, marker="s", label="recorded")]
+    marks: list[Mark] = [Dots(known, np.ones(len(known)), chart.RULE, marker="s", label="history")]
     for code, color in zip(shown, chart.SERIES, strict=False):
         own = before[seen == code]
         marks += [

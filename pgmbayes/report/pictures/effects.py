@@ -12,8 +12,7 @@ from pgmbayes.effects.result import Effect
 from pgmbayes.errors import PgmBayesError, require_choice
 from pgmbayes.inference.estimate import Estimate
 from pgmbayes.inference.summaries import equal_tailed
-from pgmbayes.report.pictures import chart
-from pgmbayes.report.pictures.answers import survival_curves
+from pgmbayes.report.pictures import answers, chart
 from pgmbayes.report.pictures.chart import INK, SERIES, Axis, Band, Dots, Line, Mark, Panel, Rule
 
 MOST_BINS, MOST_DOSES = 40, 3
@@ -75,7 +74,7 @@ def survival(
         found = replace(found, curves={value: found.curves[value] for value in values})
         if observed and found.observed:
             note += " Thin steps are the unadjusted Kaplan-Meier estimates."
-        return _headed(survival_curves(found, observed, risk), result, title, note)
+        return _headed(answers.survival(found, observed=observed, risk=risk), result, title, note)
     require_choice("measure", measure, list(wording.MEASURES)[:2])
     shown = found.times >= (min(result.over_time) if measure == "ratio" else 0)
     parts = {v: [(1 - a if risk else a)[..., shown] for a in found.curves[v]] for v in values}

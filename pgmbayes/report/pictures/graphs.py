@@ -45,8 +45,11 @@ def measured_network(result: Any, dag: nx.DiGraph, measure: str, sizes: Mapping)
         grey = ", and its arrows are grey" if dag.out_degree(target) else ""
         notes.append(f"The dark box is the target{grey}.")
     if sizes:
-        ends = " to ".join(dict.fromkeys(number(end(sizes.values()), 2) for end in (min, max)))
-        unit = " nats" if measure == "gain" else ""
+        ends, unit = (
+            (min(sizes.values()), max(sizes.values())),
+            " nats" if measure == "gain" else "",
+        )
+        ends = " to ".join(dict.fromkeys(number(x, 2) if unit else f"{x:.2f}" for x in ends))
         notes.append(f"Blue arrows widen with their {measure}, here {ends}{unit}.")
     if any(is_number(result.schema[node]) for node in dag):
         notes.append("Rounded boxes are numbers.")
@@ -226,10 +229,8 @@ def add_diagram(dag: nx.DiGraph, diagram: Diagram) -> None:
 
 
 def _title(result: Any, dag: nx.DiGraph) -> str:
-    whole = len(result.schema)
-    nodes = counted(whole, "variable")
-    nodes = nodes if len(dag) == whole else f"{len(dag):,} of {nodes}"
-    arcs = counted(dag.number_of_edges(), "arc")
-    between = result.dag.subgraph(dag).number_of_edges()
-    arcs = arcs if dag.number_of_edges() == between else f"{arcs} of {between:,}"
-    return f"Network of {nodes} and {arcs}"
+    def part(drawn: int, total: int, noun: str) -> str:
+        return counted(total, noun) if drawn == total else f"{drawn:,} of {counted(total, noun)}"
+
+    arcs = part(dag.number_of_edges(), result.dag.subgraph(dag).number_of_edges(), "arrow")
+    return f"Network of {part(len(dag), len(result.schema), 'variable')} and {arcs}"

@@ -46,7 +46,7 @@ KINDS: Mapping[str, Mapping[str, Callable]] = {
     "SampledPosterior": {**_POSTERIOR, "trace": parameters.traces},
     "Posterior": _POSTERIOR,
     "Answer": {"answer": answers.answer},
-    "Survival": {"survival": answers.survival, "risk": answers.risk},
+    "Survival": {"survival": answers.survival, "risk": partial(answers.survival, risk=True)},
     "Choice": {"utilities": answers.choice},
     "Strategy": {"policy": answers.policy},
     "Tornado": {"tornado": answers.tornado},

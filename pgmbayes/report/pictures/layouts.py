@@ -203,14 +203,9 @@ def _centres(steps: nx.DiGraph, layers: Layers, sizes: Sizes) -> dict[Hashable, 
         for node, x in zip(layer, least - least.mean(), strict=True)
     }
     # Two places of one long arc pull hardest on each other, which keeps it straight.
-    near = {
-        n: [
-            m
-            for m in nx.all_neighbors(steps, n)
-            for _ in range(1 if n in sizes or m in sizes else 6)
-        ]
-        for n in steps
-    }
+    near = {n: list(nx.all_neighbors(steps, n)) for n in steps}
+    for node in set(steps).difference(sizes):
+        near[node] += 5 * [other for other in near[node] if other not in sizes]
     for sweep in range(3 * SWEEPS):
         for layer, least in list(zip(layers, packed, strict=True))[:: -1 if sweep % 2 else 1]:
             wanted = [sum(centres[m] for m in near[n]) / max(len(near[n]), 1) for n in layer]

@@ -141,15 +141,8 @@ def traces(posterior: SampledPosterior, *, of: Any = None) -> Panels:
         steps = np.arange(draws.shape[1])
         look: Any = {"weight": 0.45 if len(steps) > 400 else 0.8, "alpha": 0.75}
         for n, chain in enumerate(draws):
-            marks.append(
-                Line(
-                    steps,
-                    chain,
-                    chart.SERIES[n % len(chart.SERIES)],
-                    label=f"chain {n + 1}",
-                    **look,
-                )
-            )
+            color = chart.SERIES[n % len(chart.SERIES)]
+            marks.append(Line(steps, chain, color, label=f"chain {n + 1}", **look))
         if len(diverged):
             below = np.full(len(diverged), draws.min() - 0.1 * np.ptp(draws))
             marks.append(Dots(diverged, below, chart.RED, marker="|", label="divergence"))

@@ -137,12 +137,6 @@ export function* strategyFor(model, findings) {
     const taken = [...states.keys()].filter((k) => free.answer.point[offset + k] > UNREACHABLE);
     advice.push({ index, actions: taken, value: free.total.point });
   }
-  return {
-    ...best.answer,
-    utilities: best.utilities,
-    total: best.total,
-    actions,
-    policies,
-    advice,
-  };
+  const { answer, utilities, total } = best;
+  return { ...answer, utilities, total, actions, policies, advice };
 }

@@ -55,7 +55,7 @@ function isCounted(nodes, index, evidence, uneven) {
 }
 
 /** Return the standard deviation that a number's histogram shows. */
-function spreadOf({ edges, whole }, bins) {
+export function spreadOf({ edges, whole }, bins) {
   const width = edges[1] - edges[0];
   const middles = [...bins].map((_, k) => edges[0] + (k - 0.5) * width);
   const mean = sum(middles.map((x, k) => x * bins[k]));

@@ -60,16 +60,13 @@ export class Reweighting {
   add(sums, rows, weights) {
     const { n, model, ranges } = this;
     const shares = weights.map((weight) => new Float64Array(n).fill(weight / n));
-    const [ratios, own] = [ranges.map(() => []), new Float64Array(n)];
+    const [ratios, own] = [this.downstream.map(() => []), new Float64Array(n)];
     for (const cpd of this.upstream) {
       for (const [i, row] of rows.entries()) {
         const [found, place] = [this.ratios(cpd, row), ranges.indexOf(cpd)];
         const factors = place < 0 ? found : this.masses(cpd, row);
-        if (place >= 0)
-          ratios[place][i] = scaledTo(
-            found.map((x, d) => x / factors[d]),
-            n,
-          );
+        const inside = place >= 0 && found.map((x, d) => x / factors[d]);
+        if (inside) ratios[place][i] = scaledTo(inside, n);
         scaledTo(multiplied(shares[i], factors), weights[i]);
       }
     }
@@ -79,19 +76,17 @@ export class Reweighting {
         if (!ranges.includes(cpd)) this.addValue(sums, cpd.node, row, shares[i]);
     }
     for (const [place, cpd] of this.downstream.entries()) {
-      ratios[place] ??= rows.map((row) => this.ratios(cpd, row));
-      for (const [i, row] of cpd.node.variable ? rows.entries() : []) {
+      const isRange = place < ranges.length;
+      for (const [i, row] of rows.entries()) {
+        // The splits on the way to the row's value are then known for the last step too.
+        if (!isRange) ratios[place][i] = this.ratios(cpd, row);
+        if (!cpd.node.variable) continue;
         own.set(shares[i]);
         for (const other of this.ancestors[place]) multiplied(own, ratios[other][i]);
-        if (place >= ranges.length && hasMean(cpd))
-          this.addLastStep(sums, cpd.at(row), scaledTo(own, weights[i]));
-        else
-          this.addValue(
-            sums,
-            cpd.node,
-            row,
-            scaledTo(multiplied(own, ratios[place][i]), weights[i]),
-          );
+        const summed = !isRange && hasMean(cpd);
+        scaledTo(summed ? own : multiplied(own, ratios[place][i]), weights[i]);
+        if (summed) this.addLastStep(sums, cpd, own);
+        else this.addValue(sums, cpd.node, row, own);
       }
     }
   }

@@ -46,11 +46,8 @@ export class Simulation {
       const scale = Math.exp(Math.min(batch.logEvidence - this.batches[0].logEvidence, 300));
       const [rows, weights] = batch.kept;
       this.sums ??= Array.from({ length: GROUPS }, () => this.reweighting.blank());
-      this.reweighting.add(
-        this.sums[place % GROUPS],
-        rows,
-        weights.map((w) => scale * w),
-      );
+      const scaled = weights.map((weight) => scale * weight);
+      this.reweighting.add(this.sums[place % GROUPS], rows, scaled);
       batch.kept = null;
       yield;
     }

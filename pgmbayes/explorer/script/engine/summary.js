@@ -4,7 +4,7 @@ import { RECORDED } from "../families/formulas.js";
 import { clip, normalQuantile } from "../families/special.js";
 import { endsOf } from "./evidence.js";
 import { addBins } from "./exact.js";
-import { changeWithMisfit, Discrepancies, withMisfit } from "./misfit.js";
+import { changeWithMisfit, Discrepancies, spreadOf, withMisfit } from "./misfit.js";
 import { sum, varianceOf } from "./model.js";
 import { subgroupFigures } from "./rows.js";
 
@@ -152,6 +152,7 @@ export function summarised(model, { answer, findings }, pinned) {
       advice: answer.advice,
       bins,
       pinnedBins: old?.bins,
+      spread: old?.bins && spreadOf(model.variables[index], old.bins),
       subgroup: subgroup[index],
     };
   });

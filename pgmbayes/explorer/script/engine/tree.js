@@ -22,10 +22,8 @@ export function junctionTree(nodes, scopes, mostCells) {
   const scores = new Map();
   const score = (index) => {
     const cells = nodes[index].size * cellsOf(nodes, [...neighbours.get(index)]);
-    scores.set(
-      index,
-      cells > mostCells ? Infinity : fillIn(neighbours, index) + Math.log(cells) / 2,
-    );
+    const cost = cells > mostCells ? Infinity : fillIn(neighbours, index) + Math.log(cells) / 2;
+    scores.set(index, cost);
   };
   for (const index of neighbours.keys()) score(index);
 

@@ -2,7 +2,7 @@
 // a node's states or the cells of a number's range.
 
 import { Cpd } from "./cpd.js";
-import { fillDesign, fillPredictor } from "./design.js";
+import { fillDesign, fillPredictor } from "./regression.js";
 import { clip, countBelow, sigmoid } from "./special.js";
 
 const TIED = 1e-9;

@@ -1,7 +1,7 @@
 // Any family that has no formula here. explorer/forms.py has tabulated it on a grid.
 
 import { Cpd } from "./cpd.js";
-import { fillDesign, fillRegression, placeAmong } from "./design.js";
+import { fillDesign, fillRegression, placeAmong } from "./regression.js";
 import { LOG_ROOT_2PI, normalCdf, normalQuantile } from "./special.js";
 
 /** Each grid point holds log probabilities, or a number's mean and then its quantiles. */

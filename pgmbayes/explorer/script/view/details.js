@@ -75,10 +75,8 @@ export class Details {
   }
 
   answerOf(card, { estimates = [], actions, policy } = {}) {
-    if (card.style)
-      return estimates.length
-        ? estimatesTable("estimate", [labelOf(card)], estimates, card.style)
-        : [];
+    if (card.style && !estimates.length) return [];
+    if (card.style) return estimatesTable("estimate", [labelOf(card)], estimates, card.style);
     const labels = card.node.states.map((_, code) => this.stateLabel(card, code));
     if (!actions) return estimatesTable("chance", labels, estimates, percentStyle);
     const values = estimatesTable("expected utility", labels, actions, this.page.utilityStyle);
@@ -117,11 +115,8 @@ export class Details {
       const best = actions.map((code) => isolated(node.states[code])).join(" or ");
       const rule = actions.length > 1 ? ", depending on what is seen" : "";
       const gain = fixed ? `, with an expected utility of ${utilityStyle.value(value)}` : "";
-      return element(
-        "p",
-        {},
-        `The best action for ${isolated(node.title)} is ${best}${rule}${gain}.`,
-      );
+      const sentence = `The best action for ${isolated(node.title)} is ${best}${rule}${gain}.`;
+      return element("p", {}, sentence);
     });
     return [
       element("h2", {}, chosen ? "With your choice" : "Under the best policy"),
@@ -157,11 +152,11 @@ export class Details {
   /** Rank the nodes by how far a probability or a mean has moved. */
   changes(answers) {
     const moved = this.page.cards.flatMap((card) => {
-      const { estimates = [], actions, bins, pinnedBins } = answers[card.index] ?? {};
+      const { estimates = [], actions, spread } = answers[card.index] ?? {};
       if (!estimates[0]?.change || actions || card.node.table || card.finding) return [];
       const gains = estimates.map((own) => own.change.value);
       const code = placeOfLargest(gains);
-      const size = Math.abs(gains[code]) / (bins ? SPREADS * card.histogram.spread(pinnedBins) : 1);
+      const size = Math.abs(gains[code]) / (SPREADS * spread || 1);
       return [{ card, code, estimate: estimates[code], size }];
     });
     const ranked = moved.filter(({ size }) => size >= 5e-4).sort((a, b) => b.size - a.size);

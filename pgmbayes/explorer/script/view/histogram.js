@@ -55,13 +55,6 @@ export class Histogram {
     });
   }
 
-  /** Return the standard deviation of a histogram, and at least one bin's width. */
-  spread(bins) {
-    const mean = bins.reduce((total, share, j) => total + share * j, 0);
-    const variance = bins.reduce((total, share, j) => total + share * (j - mean) ** 2, 0);
-    return (Math.sqrt(Math.max(variance, 1)) * this.span) / this.bins;
-  }
-
   position(x) {
     return clip((x - this.low) / this.span, 0.004, 0.996);
   }

@@ -43,14 +43,15 @@ export class Overview {
       this.choices.push([own, variable, finding]);
       return own;
     });
-    const { title } = cards[variable].node;
+    const { node } = cards[variable];
+    node.labels = new Map(choices.map(({ label, finding }) => [typed(finding), label]));
     return element(
       "section",
       { className: "panel driver" },
-      element("h3", {}, element("bdi", {}, title)),
-      note(`${quantity(cards[outcome].node, state)}, where ${isolated(title)} is:`),
+      element("h3", {}, element("bdi", {}, node.title)),
+      note(`${quantity(cards[outcome].node, state)}, where ${isolated(node.title)} is:`),
       ...rows,
-      element("div", { className: "choices", role: "group", ariaLabel: title }, ...buttons),
+      element("div", { className: "choices", role: "group", ariaLabel: node.title }, ...buttons),
     );
   }
 
@@ -61,7 +62,8 @@ export class Overview {
 
   /** Say in words how an estimate differs from the pinned one, or from that of all cases. */
   comparison({ change, pinned }, style) {
-    if (!change) return note("Choose a group to see how this changes.");
+    const chosen = Object.keys(this.page.scenario.findings).length;
+    if (!change) return note(chosen ? "" : "Choose a group to see how this changes.");
     const other = `${this.page.scenario.pinned ? "in the pinned scenario" : "among all cases"} (${style.value(pinned)})`;
     const size = style.change(Math.abs(change.value)).replace("+", "") + style.unit;
     const verdict = isClear(change, size)
@@ -77,13 +79,13 @@ export class Overview {
   }
 
   /** Return a number's histogram, or a bar for each state. */
-  spread({ node }, { estimates, bins, pinnedBins }) {
+  spread({ node, featured }, { estimates, bins, pinnedBins }, shown) {
     if (bins) {
       const histogram = new Histogram(node);
-      histogram.show(bins, pinnedBins, estimates[0].value);
+      histogram.show(bins, pinnedBins, shown.value);
       return [element("h3", {}, "How single cases vary"), histogram.element, histogram.axis];
     }
-    const rows = estimates.map((estimate, code) => {
+    const rows = estimates.with(featured, shown).map((estimate, code) => {
       const row = new Row(node.states[code], percentStyle);
       row.show({ ...estimate, change: undefined }, estimate);
       return row;
@@ -91,19 +93,45 @@ export class Overview {
     return [element("h3", {}, "All outcomes"), listOf(rows)];
   }
 
-  show(answers) {
+  /** Return the report's own figure for a scenario, if it has one. It needs no computing. */
+  reported(outcome, state, findings) {
+    const [[index, finding] = [], ...others] = Object.entries(findings);
+    const { drivers } = this.page.model;
+    const isAbout = (own) => own.outcome === outcome && own.state === state;
+    if (!finding) return isAbout(drivers[0]) ? drivers[0].overall : null;
+    if (others.length || finding.forced) return null;
+    const driver = drivers.find((own) => isAbout(own) && own.variable === Number(index));
+    return driver?.compared.find((own) => isSame(finding, own.finding));
+  }
+
+  /** Return an estimate with the report's figures in place of the page's, which are rougher. */
+  refined(outcome, state, estimate) {
+    const { findings, pinned } = this.page.scenario;
+    const [own, other] = [findings, pinned ?? {}].map((one) => this.reported(outcome, state, one));
+    if (!estimate?.change) return own ?? estimate;
+    const found = { ...(own ?? estimate), pinned: other?.value ?? estimate.pinned };
+    const change = { ...estimate.change };
+    const step = found.value - found.pinned - change.value;
+    for (const key of ["value", "lower", "upper"]) if (key in change) change[key] += step;
+    return { ...found, change };
+  }
+
+  show(answers, otherwise = "There is no answer.") {
     const { cards, focused, model, scenario } = this.page;
     const card =
       cards[model.subject] ?? (focused?.featured >= 0 ? focused : cards[model.drivers[0].outcome]);
     const { estimates = [] } = answers?.[card.index] ?? {};
+    const [name, style] = card.style
+      ? [null, card.style]
+      : [card.node.states[card.featured], percentStyle];
+    const estimate = this.refined(card.index, name, estimates[card.featured]);
     const among = note(`Among ${described(model.variables, scenario.findings)}`);
-    if (!estimates.length) {
-      const why = card.fixed ? "You have chosen its value yourself." : "There is no answer.";
+    if (!estimate) {
+      const why = card.fixed ? "You have chosen its value yourself." : otherwise;
       const heading = element("h2", { dir: "auto" }, card.node.title);
       return byId("answer").replaceChildren(among, heading, element("p", {}, why));
     }
-    const [estimate, style] = [estimates[card.featured], card.style ?? percentStyle];
-    const name = card.style ? null : card.node.states[card.featured];
+    const spread = estimates.length ? this.spread(card, answers[card.index], estimate) : [];
     const range = style.interval(estimate);
     byId("answer").replaceChildren(
       among,
@@ -115,7 +143,7 @@ export class Overview {
         range && element("span", {}, ` likely ${range}${card.style ? "" : "%"}`),
       ),
       this.comparison(estimate, style),
-      element("div", {}, ...this.spread(card, answers[card.index]), errorNote([estimate], style)),
+      element("div", {}, ...spread, errorNote([estimate], style)),
     );
   }
 }

@@ -48,10 +48,8 @@ export class Row {
     ];
     for (const [i, figure] of this.figures.entries()) figure.textContent = texts[i];
     markChange(this.figures[2], change, texts[2]);
-    const parts = texts.map(
-      (text, i) => text && [text, `(${text})`, `change ${text}`, `(${text})`][i],
-    );
-    this.element.title = [`${this.label}:`, ...parts.filter(Boolean)].join(" ");
+    const parts = [texts[0], `(${texts[1]})`, `change ${texts[2]}`, `(${texts[3]})`];
+    this.element.title = [`${this.label}:`, ...parts.filter((_, i) => texts[i])].join(" ");
     this.element.dataset.estimate = JSON.stringify(estimate ?? null);
 
     const [bar, whisker, mark] = this.track;

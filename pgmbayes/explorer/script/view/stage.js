@@ -4,7 +4,7 @@ import { clip } from "../families/special.js";
 import { byId, setAttributes, setClasses, svgElement } from "./elements.js";
 
 /** Below this zoom the text is too small to read, so a large network opens on a part of itself. */
-const LEGIBLE = 0.72;
+export const LEGIBLE = 0.72;
 const [LARGEST_FIT, LARGEST_ZOOM, ZOOM_STEP] = [1.25, 2.5, 1.25];
 
 const folded = (text) =>
@@ -40,10 +40,6 @@ export class Stage {
     const { offsetWidth, offsetHeight } = this.viewport;
     const [width, height] = this.size;
     return Math.min((offsetWidth - 2) / width, (offsetHeight - 2) / height, LARGEST_FIT);
-  }
-
-  get fitsLegibly() {
-    return this.fitting >= LEGIBLE;
   }
 
   showAs(view) {

@@ -108,8 +108,11 @@ function inWords({ value, range }) {
   return ends.filter(Boolean).join(" and ");
 }
 
-export function phrase({ title, states }, finding) {
-  const value = finding.states?.map((code) => isolated(states[code])).join(" or ");
+/** A number's `labels` name the groups of the overview, by the way in which they are typed. */
+export function phrase({ title, states, labels }, finding) {
+  const value =
+    finding.states?.map((code) => isolated(states[code])).join(" or ") ??
+    labels?.get(typed(finding));
   return `${isolated(title)} is ${finding.forced ? "set to " : ""}${value ?? inWords(finding)}`;
 }
 
