@@ -151,7 +151,8 @@ def test_with_no_closed_form_the_checks_not_run_are_named(
     check = pb.check(sampled)
     page = written(sampled, tmp_path, check=check)
     assert check.skipped
-    assert all(own.replace("'sex'", "sex") in page.text for own in [*check.skipped, expected])
+    assert all(own.replace("'", "") in page.text.replace("'", "") for own in check.skipped)
+    assert expected in page.text
 
 
 def test_soybean_large_stays_under_5_mb_with_every_estimate(shared_table, tmp_path):

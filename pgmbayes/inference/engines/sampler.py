@@ -284,18 +284,18 @@ class Sampler:
         self, parameters: Parameters, particles: Particles, draw: Array | None = None
     ) -> Iterator[Array]:
         """Yield each particle's answer to each question, ``(outputs, particles, 1 or draws)``."""
-        columns, schema = particles.columns, parameters.graph.schema
+        columns = particles.columns
         given_parents = lru_cache(1)(lambda name: conditional(parameters, name, columns, draw))
-        mean = lru_cache(1)(lambda name: mean_of(schema[name], given_parents(name)))
+        mean = lru_cache(1)(lambda number: mean_of(number, given_parents(number.name)))
         for ask in self.asks:
-            first = schema[ask.names[0]]
+            first = parameters.graph.schema[ask.names[0]]
             last = {name: given_parents(name) for name in ask.names if name in self.summed}
             if ask.event:
                 parts = (self._chance(ask.event, n, last.get(n), columns) for n in ask.names)
                 inside = np.minimum(math.prod(parts, start=np.ones((1, 1))), 1.0)
                 found = np.stack([inside, 1 - inside])
             elif isinstance(first, Continuous) and last:
-                found = mean(first.name)[None]
+                found = mean(first)[None]
             elif isinstance(first, Continuous):
                 found = first.for_mean(columns[first.name])[None, :, None]
             else:

@@ -45,11 +45,11 @@ def measured_network(result: Any, dag: nx.DiGraph, measure: str, sizes: Mapping)
         grey = ", and its arrows are grey" if dag.out_degree(target) else ""
         notes.append(f"The dark box is the target{grey}.")
     if sizes:
-        ends, unit = (
-            (min(sizes.values()), max(sizes.values())),
+        unit, extremes = (
             " nats" if measure == "gain" else "",
+            (f(sizes.values()) for f in (min, max)),
         )
-        ends = " to ".join(dict.fromkeys(number(x, 2) if unit else f"{x:.2f}" for x in ends))
+        ends = " to ".join(dict.fromkeys(number(x, 2) if unit else f"{x:.2f}" for x in extremes))
         notes.append(f"Blue arrows widen with their {measure}, here {ends}{unit}.")
     if any(is_number(result.schema[node]) for node in dag):
         notes.append("Rounded boxes are numbers.")
