@@ -117,11 +117,7 @@ def expected_statistics(record: Record, observed: Observed) -> dict[Label, Any]:
 
 def completable(record: Record, observed: Observed) -> list[Label]:
     """Return the nodes of the gaps' components that are conjugate and have whole weights."""
-    others, touched, nodes = (
-        {*record.lacking(Conjugate), *record.general},
-        observed.touched,
-        [],
-    )
+    others, touched, nodes = {*record.lacking(Conjugate), *record.general}, observed.touched, []
     for component in observed.components([name for name in record.schema if name in touched]):
         weights = (gap.rows.frequencies for gap in observed.of(component).gaps)
         if others.isdisjoint(component) and all((own == own.round()).all() for own in weights):
@@ -194,10 +190,8 @@ def _stacked(record: Record, observed: Observed, names: list[Label]) -> Any:
     families, parts = cast(Any, record.families), []
     for name in names:
         own = families[name].updated(observed.statistics[name])
-        arrays, axes = (
-            (getattr(own, f.name) for f in fields(own)),
-            record.parent_sets[name].discrete,
-        )
+        arrays = (getattr(own, f.name) for f in fields(own))
+        axes = record.parent_sets[name].discrete
         parts.append([array.reshape(-1, *array.shape[len(axes) :]) for array in arrays])
     return type(own)(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -8,6 +8,7 @@ written out once for every completion of its hidden states, and a CPD's completi
 """
 
 import math
+import operator
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -57,7 +58,7 @@ class Stack:
     """
 
     def __init__(self, record: Record, guarded: bool = False) -> None:
-        self.record, self._variable = record, _undrawable if guarded else _plain
+        self.record, self._variable = record, _undrawable if guarded else operator.call
         self.places: dict[Label, dict[str, Array]] = defaultdict(dict)
         self.starts: dict[str, Array] = {}
         self._parts: list[Any] = [np.array([0.0, 1.0])]
@@ -197,10 +198,6 @@ class Stack:
             rows = slice(first, first := first + np.prod(cells, dtype=int))
             self.places[name]["coef"] = coefficients[rows, :width].reshape(shape)
             self.places[name]["sigma2"] = variances[rows].reshape(cells)
-
-
-def _plain(distribution: Any, label: str, *arguments: Any) -> Any:
-    return distribution(label, *arguments)
 
 
 def _undrawable(distribution: Any, label: str, *arguments: Any) -> Any:
@@ -485,19 +482,15 @@ def _latent(record: Record, labels: Names, name: Label, count: int) -> tuple[Any
 
     The term cancels their Normal prior, which is there only because a flat one cannot be simulated.
     """
-    variable, family, parent_set = (
-        record.schema[name],
-        record.families[name],
-        record.parent_sets[name],
-    )
+    family, parent_set = record.families[name], record.parent_sets[name]
+    variable = parent_set.node
     assert isinstance(variable, Continuous)
     free = pm.Normal(labels.of(name, "hidden"), shape=count)
     correction, zero = (free**2).sum() / 2, -variable.center / variable.scale
     drawn = family.draw_prior(parent_set, 1, np.random.default_rng(0))
     with np.errstate(all="ignore"):
-        below = family.distribution(parent_set, drawn, _some_parents(record, name)).logpdf(
-            np.full((1, 1), zero - 1)
-        )
+        distribution = family.distribution(parent_set, drawn, _some_parents(record, name))
+        below = distribution.logpdf(np.full((1, 1), zero - 1))
     if np.isfinite(below).all():
         return free, correction
     # The family allows only positive values, so the sampler moves their logs.

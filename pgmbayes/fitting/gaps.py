@@ -164,10 +164,7 @@ def linked(
     for parent_set in parent_sets:
         groups[sets[parent_set.name]].append(parent_set)
     for group in groups.values():
-        yield (
-            tuple(parent_set.name for parent_set in group if parent_set.name in hidden),
-            tuple(group),
-        )
+        yield tuple(own.name for own in group if own.name in hidden), tuple(group)
 
 
 def needed_cells(record: Record, rows: Rows) -> dict[Label, Array]:
@@ -332,7 +329,5 @@ def _pieces(
         for own in reversed(kept):
             needed |= set(own.names) if own.name in needed else set()
         empty = tuple(name for name in names if name in needed - known)
-        yield (
-            Gap(empty, tuple(own for own in kept if own.name in needed), rows.take(group)),
-            places[group],
-        )
+        gap = Gap(empty, tuple(own for own in kept if own.name in needed), rows.take(group))
+        yield gap, places[group]

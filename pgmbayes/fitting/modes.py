@@ -278,9 +278,8 @@ def _with_expected(record: Record, observed: Observed, expected: Mapping[Label, 
             own = statistics[name] = observed.statistics[name] + expected[name]
             baseline = parent_set.baseline(record.target)
             if baseline.has_hidden:
-                baselines[name] = reduced(own, parent_set, baseline).reshaped(
-                    baseline.configurations
-                )
+                fewer = reduced(own, parent_set, baseline)
+                baselines[name] = fewer.reshaped(baseline.configurations)
     return replace(record, statistics=statistics, baselines=baselines)
 
 
@@ -299,9 +298,7 @@ def across_modes(
     def mixed(parts: list[Any]) -> dict[str, Array]:
         return {key: np.stack([part[key] for part in parts])[picks] for key in parts[0]}
 
-    values: dict[Label, Values] = {
-        name: mixed([run[0][name] for run in runs]) for name in runs[0][0]
-    }
+    values: Any = {name: mixed([run[0][name] for run in runs]) for name in runs[0][0]}
     return values, mixed([run[1] for run in runs])
 
 

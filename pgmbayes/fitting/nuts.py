@@ -23,7 +23,7 @@ from pgmbayes.compiling import c_function
 from pgmbayes.data.schema import Array
 from pgmbayes.fitting.packed.kernels import stamped
 from pgmbayes.fitting.packed.packing import Packed, evaluate
-from pgmbayes.fitting.runs import RENAMED, STATISTICS, Run, statistics_in
+from pgmbayes.fitting.sampler import RENAMED, STATISTICS, Run, statistics_in
 from pgmbayes.libraries import prepare
 from pgmbayes.progress import progress
 

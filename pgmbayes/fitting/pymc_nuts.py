@@ -22,7 +22,7 @@ from pgmbayes.fitting.compiler import LogDensity, compact_model, stackable
 from pgmbayes.fitting.gaps import Observed
 from pgmbayes.fitting.imported import node_values
 from pgmbayes.fitting.packed.packing import Packed
-from pgmbayes.fitting.runs import Run, statistics_in
+from pgmbayes.fitting.sampler import Run, statistics_in
 from pgmbayes.posterior.inference_data import STACKED, groups_of, pymc_names
 from pgmbayes.posterior.record import Record
 

@@ -52,13 +52,7 @@ class _Node:
     node: Label
     parameters: Mapping[str, Parameter]
 
-    def add(
-        self,
-        name: str,
-        distribution: Any,
-        *arguments: Any,
-        **options: Any,
-    ) -> Any:
+    def add(self, name: str, distribution: Any, *arguments: Any, **options: Any) -> Any:
         parameter, label = self.parameters[name], self.labels.of(self.node, name)
         dims, stated_for_user = self.labels.dims[label] or None, options.pop("in_user_units", False)
         if stated_for_user or parameter.unitless:
@@ -80,10 +74,7 @@ class _Node:
         upper = np.linalg.qr((_matrix(parameter) @ root).mT, mode="r")
         signs = np.sign(upper.diagonal(axis1=-2, axis2=-1))
         lower, factor = upper.mT * signs[..., None, :], pt.as_tensor(factor)[..., None]
-        options: dict[str, Any] = {
-            "mu": pt.as_tensor(parameter.shown(mean)),
-            "in_user_units": True,
-        }
+        options: dict[str, Any] = {"mu": pt.as_tensor(parameter.shown(mean)), "in_user_units": True}
         options["default_transform"] = _StandardUnits(parameter)
         if root.shape[-1] == 1:
             return self.add(name, pm.Normal, sigma=factor * lower[..., 0], **options)

@@ -14,7 +14,7 @@ from pgmbayes.data.statistics.pairs import Pairs
 from pgmbayes.data.statistics.sufficient import Tally, is_transformed
 from pgmbayes.data.typing.options import ColumnKeywords, ColumnOptions, takes_column_keywords
 from pgmbayes.errors import StructureError
-from pgmbayes.families.abilities import Adapting, Additive, Packable
+from pgmbayes.families.abilities import Adapting, Additive, Packable, Stepwise
 from pgmbayes.families.counting import tally
 from pgmbayes.families.prior import Prior, needed, require_applicable, stated, with_families
 from pgmbayes.inference.misfit import Misfit
@@ -351,6 +351,8 @@ def model_of(
     schema, target = dataset.schema, dataset.target
     parent_sets = parent_sets_of(schema, parents)
     rows = None if dataset.rows is None else dataset.rows.with_class(target)
+    # "auto" fits its families to these rows, and only a survey's posterior weighs them otherwise.
+    chosen = isinstance(families, str) and not (prior.nodes or dataset.sampling)
     prior = with_life_tables(with_families(prior, families, parent_sets, rows), parent_sets, rows)
     grouped, prior = with_group_terms(dataset, prior, parent_sets)
     if grouped is not dataset:
@@ -367,9 +369,10 @@ def model_of(
         total = Tally.gathered(pairs.statistics, parent_sets, target, float(pairs.classes.sum()))
     pairs = pairs if pairs and pairs.attributes.pair_bytes <= KEPT_PAIR_BYTES else None
     kept = {"weights": dataset.weights, "search": search, "pairs": pairs, "rows": dataset.rows}
-    adapting = {name for name, family in own.items() if isinstance(family, Adapting)}
+    as_they_are = (Adapting, Stepwise) if chosen else Adapting
+    final = {name for name, family in own.items() if isinstance(family, as_they_are)}
     kept |= {"sampling": dataset.sampling, "subsample": subsample}
-    record = relearned(Record.of(schema, parent_sets, target, total, prior, adapting, **kept))
+    record = relearned(Record.of(schema, parent_sets, target, total, prior, final, **kept))
     require_possible(record, dataset.rows, dataset.source, dataset.weights)
     _compare_forms(record)
     return Model(record)

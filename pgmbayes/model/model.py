@@ -301,8 +301,8 @@ class Model(Displayed):
     ) -> Posterior:
         """Return the best posterior that is quick to find.
 
-        Each node gets its closed form if it has one. A regression gets an approximation that
-        importance sampling has checked. NUTS runs for any other node, and for one that fails.
+        Each node gets its closed form if it has one. A regression gets draws that are checked
+        against its exact density. NUTS runs for any other node, and for one that fails.
         Empty cells that matter are summed out, by data augmentation or else by NUTS.
 
         Parameters

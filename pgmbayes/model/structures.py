@@ -70,12 +70,13 @@ def arc_probabilities(
 
 def arc_stability(record: Record, replicates: int, seed: Any, data: Any) -> pd.DataFrame:
     from pgmbayes.structure import comparison
+    from pgmbayes.structure.dags import arcs_from
 
     _require_recorded(record, "The bootstrap")
     rows = record.rows_for("The bootstrap", data)
-    return comparison.arc_stability(
-        rows, record.target, record.search, record.prior, replicates, seed
-    )
+    search = record.target, record.search, record.prior
+    dags = comparison.bootstrap_dags(rows, *search, replicates, seed)
+    return comparison.proportions((arcs_from("dag", dag) for dag in dags), rows.schema)
 
 
 def average(

@@ -175,20 +175,6 @@ def _resampled(rows: Rows, rng: np.random.Generator) -> Rows:
     return replace(rows, weights=times.astype(float)).take(times > 0)
 
 
-def arc_stability(
-    rows: Rows,
-    target: Label | None,
-    search: Search | None,
-    prior: Prior,
-    replicates: int,
-    seed: Any,
-) -> pd.DataFrame:
-    """Return the proportion of bootstrap runs with an arc from each row to each column."""
-    dags = bootstrap_dags(rows, target, search, prior, replicates, seed)
-    arcs = ([(p, child) for child, own in dag.items() for p in own] for dag in dags)
-    return _proportions(arcs, rows.schema)
-
-
 def consensus(dags: Sequence[Parents], schema: Schema) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the proportion of DAGs that join each pair, and that compel each arc.
 
@@ -196,12 +182,13 @@ def consensus(dags: Sequence[Parents], schema: Schema) -> tuple[pd.DataFrame, pd
     direction of any other arc comes from the prior or from a tie, and not from the rows.
     """
     classes = [equivalence_class(as_dag("dag", dag)) for dag in dags]
-    joined = _proportions(({*arcs, *((b, a) for a, b in arcs)} for arcs in classes), schema)
+    joined = proportions(({*arcs, *((b, a) for a, b in arcs)} for arcs in classes), schema)
     compelled = ([(a, b) for a, b in arcs if (b, a) not in arcs] for arcs in classes)
-    return joined, _proportions(compelled, schema)
+    return joined, proportions(compelled, schema)
 
 
-def _proportions(graphs: Iterable[Iterable[Arc]], schema: Schema) -> pd.DataFrame:
+def proportions(graphs: Iterable[Iterable[Arc]], schema: Schema) -> pd.DataFrame:
+    """Return the proportion of some graphs that have an arc from each row to each column."""
     listed, table = list(graphs), np.zeros((len(schema), len(schema)))
     for (parent, child), times in Counter(arc for arcs in listed for arc in arcs).items():
         table[schema.positions[parent], schema.positions[child]] = times / len(listed)

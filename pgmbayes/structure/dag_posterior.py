@@ -20,8 +20,8 @@ from pgmbayes.data.schema import Array, Label, Schema
 from pgmbayes.errors import Advice, TooLarge, require_whole, seed_of, warn
 from pgmbayes.families.prior import Prior
 from pgmbayes.progress import progress
-from pgmbayes.structure import subsets
-from pgmbayes.structure.exact import ParentLists, Permitted, cost_of_set, scored
+from pgmbayes.structure import exact
+from pgmbayes.structure.exact import ParentLists, Permitted
 from pgmbayes.structure.local_scores import LocalScores, Places, as_mask, prepared
 from pgmbayes.structure.scores import before_choosing
 from pgmbayes.structure.search import Parents, Search, in_column_order
@@ -99,7 +99,7 @@ class _CandidateSets:
         """Score the neighbours of the visited sets, ``(draws, nodes)``, most visited first."""
         new = []
         for child, node in enumerate(self.nodes):
-            room = SETS_PER_ROUND / len(self.nodes) / cost_of_set(self.scores, child)
+            room = SETS_PER_ROUND / len(self.nodes) / exact.cost_of_set(self.scores, child)
             found: dict[int, Places] = {}
             for place, times in Counter(visited[:, child].tolist()).most_common():
                 if place in node.expanded:
@@ -123,7 +123,8 @@ class _CandidateSets:
                 yield from ((*base, other) for other in optional if other not in parents)
 
     def _add(self, sets: list[list[Places]]) -> None:
-        for node, own, scores in zip(self.nodes, sets, scored(self.scores, sets), strict=True):
+        found = exact.scored(self.scores, sets)
+        for node, own, scores in zip(self.nodes, sets, found, strict=True):
             node.add(own, scores)
 
 
@@ -162,7 +163,7 @@ class DagPosterior:
     def arc_probabilities(self) -> pd.DataFrame:
         """Return ``P(row -> column)``, with the method and its largest error in ``attrs``."""
         if self.chains is None:
-            found = np.clip(subsets.arc_probabilities(*self._tables[1:]), 0, 1)
+            found = np.clip(exact.arc_probabilities(*self._tables[1:]), 0, 1)
         else:
             found = self.chains.probabilities()
         places = [self.names.index(name) for name in self.schema]
@@ -178,7 +179,7 @@ class DagPosterior:
         if self.chains is None:
             (masks, logs, totals), rng = self._tables, np.random.default_rng(self.seed)
             tables = (masks, lists.scores, lists.starts, logs, totals)
-            chosen: Any = [subsets.draw_dag(*tables, rng) for _ in range(count)]
+            chosen: Any = [exact.draw_dag(*tables, rng) for _ in range(count)]
         else:
             drawn = self.chains.drawn.reshape(-1, len(self.names))
             chosen = drawn[np.arange(count) * len(drawn) // count]
@@ -232,8 +233,8 @@ class DagPosterior:
     def _tables(self) -> tuple[Array, Array, Array]:
         with progress("Summing over all DAGs", None):
             masks = self.lists.masks()
-            logs = subsets.within(masks, self.lists.scores, self.lists.starts, False)
-            return masks, logs, subsets.dag_totals(logs)
+            logs = exact.within(masks, self.lists.scores, self.lists.starts, False)
+            return masks, logs, exact.dag_totals(logs)
 
 
 def dag_posterior(
@@ -270,9 +271,8 @@ def dag_posterior(
     is_small = len(names) <= EXACT_VARIABLES and permitted.cost(scores, len(names)) <= EXACT_SETS
     if is_small and exact is not False:
         return DagPosterior(schema, names, ParentLists.complete(scores, permitted), None, seed)
-    run = _run_chains(
-        _CandidateSets(scores, permitted), chains, sweeps, np.random.default_rng(seed)
-    )
+    sets = _CandidateSets(scores, permitted)
+    run = _run_chains(sets, chains, sweeps, np.random.default_rng(seed))
     found = DagPosterior(schema, names, run.lists, run, seed)
     for doubt in found.doubts:
         warn(doubt)
@@ -363,12 +363,12 @@ def _redraw(lists: ParentLists, chosen: Array, block: Array, rng: np.random.Gene
 
     A parent outside the block stands for the nodes of the block that it descends from. The DAG has
     no cycle just when the graph that this gives on the block has none. So the block's conditional
-    posterior is a posterior over small DAGs, from which ``subsets`` draws exactly.
+    posterior is a posterior over small DAGs, from which ``draw_dag`` draws exactly.
     """
     places, masks, starts = _inside(lists.members, lists.bounds, lists.starts, chosen, block)
     scores = lists.scores[places]
-    logs = subsets.within(masks, scores, starts, False)
-    drawn = subsets.draw_dag(masks, scores, starts, logs, subsets.dag_totals(logs), rng)
+    logs = exact.within(masks, scores, starts, False)
+    drawn = exact.draw_dag(masks, scores, starts, logs, exact.dag_totals(logs), rng)
     chosen[block] = places[drawn]
 
 

@@ -99,9 +99,7 @@ def _graph(option: str, value: Any) -> "nx.DiGraph":
                 f"parents such as {{'b': ['a']}}, or a string such as '[a][b|a]' or 'a -> b', but "
                 f"it holds {pair!r}."
             )
-    graph = nx.DiGraph()
-    graph.add_edges_from(pairs)
-    return graph
+    return nx.from_edgelist(pairs, nx.DiGraph)
 
 
 def _of_parents(parents: Mapping[Label, Iterable[Label]]) -> "nx.DiGraph":
@@ -210,12 +208,8 @@ class _DotReader:
             attributes = {pair[0]: pair[1] for pair in pairs}
             parts = chain.children[: len(chain.children) - len(lists)]
             word = parts[0].children[0].lower() if parts[0].data == "node" else ""
-            if (
-                len(parts) == 1
-                and attributes
-                and word in ("node", "edge", "graph")
-                and self.graphviz
-            ):
+            is_keyword = self.graphviz and word in ("node", "edge", "graph")
+            if is_keyword and len(parts) == 1 and attributes:
                 defaults |= attributes if word == "edge" else {}
             else:
                 names += self._add_chain(parts, attributes, defaults)

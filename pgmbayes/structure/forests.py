@@ -46,6 +46,9 @@ from pgmbayes.structure.scores import (
 )
 from pgmbayes.structure.search import Parents, Search, arc_matrix
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 NO_PARENT = -1
 
 MAX_WORK = 2_000_000_000
@@ -152,9 +155,8 @@ class _Candidates:
             cells = self.classes * len(self.child)
             weights = self.child.prior_weights if self.child.groups else 1
             alone = Dirichlet(weights * pseudo_count(prior, cells))
-            joined = [
-                Dirichlet(weights * pseudo_count(prior, cells * self.sizes[self.owners, None]))
-            ]
+            sizes = self.sizes[self.owners, None]
+            joined = [Dirichlet(weights * pseudo_count(prior, cells * sizes))]
         elif prior.is_default(self.child) and prior.pooling != "backoff":
             assert isinstance(self.statistics, Moments)
             own = pooled_variance(*map(self.by_parent, residuals(self.statistics)))
@@ -244,10 +246,8 @@ def pair_gains(pairs: Pairs, score: str, prior: Prior, design: Design | None = N
 
 def _added_between(pairs: Pairs, design: Design) -> Array:
     """Return the parameters among clusters that each parent adds to each child and the class."""
-    variables, classes = (
-        pairs.attributes.all,
-        1 + between_clusters(design, pairs.attributes.classes),
-    )
+    variables = pairs.attributes.all
+    classes = 1 + between_clusters(design, pairs.attributes.classes)
     own = np.array([between_clusters(design, variable) for variable in variables])
     states = np.array([isinstance(variable, Discrete) for variable in variables], bool)
     found = [
@@ -282,9 +282,8 @@ def arc_table(
     for name, parent_set in parent_sets.items():
         for parent in parent_set.parents:
             if target is None or target not in (name, parent.name):
-                smaller = ParentSet(
-                    parent_set.node, tuple(p for p in parent_set.parents if p != parent)
-                )
+                others = tuple(p for p in parent_set.parents if p != parent)
+                smaller = ParentSet(parent_set.node, others)
                 net = gain(score, prior, target, statistics[name], parent_set, smaller)
                 net -= surcharge(score, design, statistics[name].rows, parent_set, smaller)
                 added = likelihood_gain(statistics[name], parent_set, smaller)
@@ -379,9 +378,7 @@ def without_noise(weights: Array) -> Array:
 def _direction_is_free(search: Search, variables: Sequence[Variable], discrete: Array) -> bool:
     """Whether every tree can be directed from its root at no loss, so Kruskal is exact."""
     mixed = discrete.any() and not discrete.all()
-    number_root = any(
-        v.name == search.root for v, d in zip(variables, discrete, strict=True) if not d
-    )
+    number_root = any(v.name == search.root and isinstance(v, Continuous) for v in variables)
     if search.score == "bayes" or search.required(variables).any() or (mixed and number_root):
         return False
     permitted = Search(forbid=search.forbid).permitted(variables)
@@ -563,7 +560,3 @@ def _eliminated(walks: Array, size: int, kept: Array, dropped: Array) -> Array:
         step = step - np.logaddexp.reduce(step, axis=-1, keepdims=True)
         walks = np.logaddexp(walks[:, :-1, :-1], walks[:, :-1, -1:] + step)
     return walks
-
-
-if TYPE_CHECKING:
-    import networkx as nx

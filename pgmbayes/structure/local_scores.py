@@ -335,10 +335,8 @@ class LocalScores:
     def _cell_prior(self, child: int, slopes: int) -> Any:
         """The default prior is stated in standard units, so any numbers stand for the parents."""
         if slopes not in self._priors:
-            others = tuple(
-                p for p in np.flatnonzero(self._batches.sizes == 0).tolist() if p != child
-            )
-            parent_set = self.parent_set(child, others[:slopes])
+            others = [p for p in np.flatnonzero(self._batches.sizes == 0).tolist() if p != child]
+            parent_set = self.parent_set(child, tuple(others[:slopes]))
             self._priors[slopes] = conjugate_prior(self.prior, parent_set)
         return self._priors[slopes]
 

@@ -119,10 +119,8 @@ def _with_durations(table: Dataset | SearchedRows, search: Search, prior: Prior)
         found = find_structure(table, rest, replace(prior, nodes=nodes))
         parents, families = found.parents, families if auto else dict(found.families or {})
     for name, family in stated.items():
-        required = [
-            *([target] if search.is_forest else []),
-            *parents_of(search.require).get(name, ()),
-        ]
+        required = [target] if search.is_forest else []
+        required += parents_of(search.require).get(name, ())
         allowed = [n for n in columns if (n, name) not in search.forbid and name != search.root]
         most = search.max_parents
         if search.is_forest:
@@ -130,9 +128,8 @@ def _with_durations(table: Dataset | SearchedRows, search: Search, prior: Prior)
         chosen: Any = [*required, *allowed]
         if tabled := family is None or isinstance(family, Hazards) or most is not None:
             cuts = getattr(family, "cuts", {})
-            chosen = Durations.of(rows, name, search.score).best(
-                [*required, *cuts], allowed, most, cuts
-            )
+            own = Durations.of(rows, name, search.score)
+            chosen = own.best([*required, *cuts], allowed, most, cuts)
         if tabled and (family is None or isinstance(family, Hazards)):
             family = Hazards({parent: cuts for parent, cuts in chosen.items() if cuts})
         parents[name] = tuple(dict.fromkeys(chosen))

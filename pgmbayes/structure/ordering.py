@@ -91,12 +91,9 @@ def choose_parents(rows: Rows, target: Label | None, search: Search) -> Parents:
     order = [name for name in order if name not in constant]
     found: Parents = {}
     for place, name in enumerate(order):
-        most = search.max_parents
-        if most is None:
-            most = max(
-                MOST_PREDICTORS if name == target else MOST_PARENTS, len(required.get(name, ()))
-            )
-        if len(kept := required.get(name, ())) > most:
+        kept, usual = required.get(name, ()), MOST_PREDICTORS if name == target else MOST_PARENTS
+        most = max(usual, len(kept)) if search.max_parents is None else search.max_parents
+        if len(kept) > most:
             raise StructureError(
                 f"{name!r} is required to have the parents {listing(kept)}, but "
                 f"the limit is {most}.",

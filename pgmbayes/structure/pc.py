@@ -129,17 +129,12 @@ def _copies(rows: Rows, permitted: Array) -> Array:
             continue
         both = np.flatnonzero(known[x] & known[y])
         first, second = (rows.columns[variables[place].name] for place in (x, y))
-        if (
-            len(both) >= max(3, counts[x] / 2)
-            and all(
-                _agree(first[some], second[some], discrete) for some in (both[:FIRST_ROWS], both)
-            )
-            and np.ptp(first[both]) > 0 < np.ptp(second[both])
-        ):
+        agree = (_agree(first[some], second[some], discrete) for some in (both[:FIRST_ROWS], both))
+        enough = len(both) >= max(3, counts[x] / 2)
+        if enough and all(agree) and np.ptp(first[both]) > 0 < np.ptp(second[both]):
             copies[(x, y) if permitted[x, y] else (y, x)] = linked[[x, y]] = True
-    if pairs := [
-        f"{variables[x].name!r} and {variables[y].name!r}" for x, y in np.argwhere(copies)
-    ]:
+    pairs = [f"{variables[x].name!r} and {variables[y].name!r}" for x, y in np.argwhere(copies)]
+    if pairs:
         warn(
             f"These columns say the same thing: {'; '.join(pairs[:5])}. The second of each pair is "
             "made a child of the first, which gets the links that belong to either."

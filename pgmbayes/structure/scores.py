@@ -131,9 +131,8 @@ def likelihood_gain(statistics: Statistics, parent_set: ParentSet, smaller: Pare
     fitted = least_squares(fewer)
     coefficients = np.zeros((*fewer.count.shape, parent_set.shape[-1]))
     coefficients[..., [True, *(p in smaller.continuous for p in parent_set.continuous)]] = fitted
-    return float(
-        gaussian_likelihood_gain(statistics, coefficients, residual_variance(fewer, fitted)).sum()
-    )
+    variance = residual_variance(fewer, fitted)
+    return float(gaussian_likelihood_gain(statistics, coefficients, variance).sum())
 
 
 def penalised_gain(
@@ -141,9 +140,8 @@ def penalised_gain(
 ) -> float:
     """Return the likelihood gain, less the cost of the added parameters."""
     added = parent_set.free_parameters - smaller.free_parameters
-    return likelihood_gain(statistics, parent_set, smaller) - float(
-        penalty(score, added, statistics.rows)
-    )
+    cost = float(penalty(score, added, statistics.rows))
+    return likelihood_gain(statistics, parent_set, smaller) - cost
 
 
 def gain(
@@ -158,10 +156,8 @@ def gain(
     if score != "bayes":
         return penalised_gain(score, statistics, parent_set, smaller)
     fewer = reduced(statistics, parent_set, smaller).reshaped(smaller.configurations)
-    own, other = (
-        log_evidence(prior, target, *a) for a in [(statistics, parent_set), (fewer, smaller)]
-    )
-    return own - other
+    own = log_evidence(prior, target, statistics, parent_set)
+    return own - log_evidence(prior, target, fewer, smaller)
 
 
 def log_evidence(
@@ -349,12 +345,8 @@ def scored_families(rows: Rows, families: Any, nodes: Mapping[Label, Any]) -> di
     ``families`` is the keyword of ``learn``, and ``nodes`` are the families that the prior names.
     """
     asked = dict.fromkeys(rows.schema, "auto") if families == "auto" else families or {}
-    own = {
-        name: _family_for(rows.schema[name], rows, family)
-        for name, family in asked.items()
-        if name not in nodes
-    } | dict(nodes)
-    found = {name: f for name, f in own.items() if isinstance(f, Scored)}
+    own = {name: _family_for(rows, name, f) for name, f in asked.items() if name not in nodes}
+    found = {name: f for name, f in {**own, **nodes}.items() if isinstance(f, Scored)}
     for name, family in found.items():
         alone = ParentSet(rows.schema[name])
         if reason := restricted(family, alone).refusal(alone):
@@ -362,23 +354,20 @@ def scored_families(rows: Rows, families: Any, nodes: Mapping[Label, Any]) -> di
     return found
 
 
-def _family_for(variable: Variable, rows: Rows, family: Any) -> Any:
+def _family_for(rows: Rows, name: Label, family: Any) -> Any:
     """Replace ``"auto"`` by the regression that suits the column."""
     if not (isinstance(family, str) and family == "auto"):
         return family
     from pgmbayes.families.regression.choice import family_for_column
 
-    constant = isinstance(variable, Discrete) and len(variable) < 2
+    constant = isinstance(variable := rows.schema[name], Discrete) and len(variable) < 2
     return None if constant else family_for_column(variable, rows)
 
 
 def before_choosing(prior: Prior, families: Any) -> Prior:
     """Return a model's prior without the families that were fitted to its own DAG."""
-    chosen = (
-        [n for n, f in prior.nodes.items() if isinstance(f, Scored)]
-        if families == "auto"
-        else families or ()
-    )
+    scored = [name for name, own in prior.nodes.items() if isinstance(own, Scored)]
+    chosen = scored if families == "auto" else families or ()
     chosen = [*chosen, *(name for name, own in prior.nodes.items() if isinstance(own, Hazards))]
     return replace(prior, nodes={n: f for n, f in prior.nodes.items() if n not in chosen})
 

@@ -163,9 +163,8 @@ class Search(Stored, kind="search"):
                 f"{target!r} is the class, which is already a parent of every attribute. root "
                 "names the attribute at the top of the attribute tree: choose one, or leave it out."
             )
-        for arc in [a for a in self.require if a[1] == target] + [
-            a for a in self.forbid if a[0] == target
-        ]:
+        into_class = [arc for arc in self.require if arc[1] == target]
+        for arc in into_class + [arc for arc in self.forbid if arc[0] == target]:
             raise StructureError(
                 f"The constraint on {_arrow(arc)} cannot be met: the class is a parent of every "
                 "attribute.",

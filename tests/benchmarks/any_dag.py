@@ -89,7 +89,8 @@ def pc():
         "Seconds",
         "bnlearn's",
     )
-    tables = {name: simulated(name, 5000) for name in ["asia", "child", "insurance", "alarm"]}
+    networks = ["asia", "child", "insurance", "alarm", "hailfinder"]
+    tables = {name: simulated(name, 5000) for name in networks}
     for seed in range(2):
         frame, arcs = linear_network(seed, arcs=25)
         named = {node: f"x{node}" for node in frame}
@@ -134,10 +135,13 @@ def distance(partly_directed, truth):
 
 
 def regressions():
-    heading("3,000 rows of", "PC: arcs", "Seconds", "Hill climbing on regressions: arcs", "Seconds")
+    heading(
+        "3,000 rows of", "PC: arcs", "s", "With no transforms", "s", "Climbing on regressions", "s"
+    )
+    searches = [{"method": "pc"}, {"method": "pc", "transform": None}]
     for name in ["NMES1988", "HI"]:
         frame, found = real(f"populations/{name}").sample(3000, random_state=0), []
-        for options in [{"method": "pc"}, {"method": "hill-climb", "families": "auto"}]:
+        for options in [*searches, {"method": "hill-climb", "families": "auto"}]:
             seconds, model = cpu_time(partial(pb.learn, frame, **options), 2)
             found += [model.dag.size(), f"{seconds:.2f}"]
         row(name, *found)

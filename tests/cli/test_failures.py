@@ -135,7 +135,7 @@ def test_the_samplers_flags_reach_it(monkeypatch):
 
 
 def test_the_notice_of_a_long_run_names_a_flag(monkeypatch, capsys):
-    monkeypatch.setattr("pgmbayes.fitting.runs._seconds", lambda *_: 600.0)
+    monkeypatch.setattr("pgmbayes.fitting.sampler._seconds", lambda *_: 600.0)
     main(shlex.split(f"{FIT} --draws 20 --tune 20 --chains 1"))
     assert "about 10 minutes more. --closed-form is quicker.\n" in capsys.readouterr().err
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import pgmbayes as pb
-from pgmbayes.fitting import nuts, runs, sampler
+from pgmbayes.fitting import nuts, sampler
 from tests.fitting.networks import ARCS, DISCRETE_ARCS, fitted, table
 
 pytestmark = pytest.mark.filterwarnings(
@@ -189,7 +189,7 @@ def test_equal_blocks_have_independent_draws(monkeypatch):
 
 def test_a_long_run_says_so_once_and_names_the_closed_form(monkeypatch, capsys):
     monkeypatch.setattr(sampler, "BLOCK_SIZE", 20)
-    monkeypatch.setattr(runs, "STEPS", 10**7)
+    monkeypatch.setattr(sampler, "STEPS", 10**7)
     fitted().sample(50, seed=1)
     assert capsys.readouterr().err.count("minutes more. model.conjugate()") == 1
     fitted().sample(50, seed=1, progressbar=False)

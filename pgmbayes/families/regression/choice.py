@@ -25,12 +25,11 @@ from pgmbayes.families.normal_inverse_gamma import least_squares
 from pgmbayes.families.protocol import Distribution
 from pgmbayes.families.regression.count import Count, nearest_counts
 from pgmbayes.families.regression.family import Regression
-from pgmbayes.families.regression.laplace import ROUGH, Laplace
+from pgmbayes.families.regression.laplace import ROUGH, Laplace, carried
 from pgmbayes.families.regression.likelihood import Sample, inverse_root
 from pgmbayes.families.regression.linear import Linear, is_positive
 from pgmbayes.families.regression.logistic import Logistic
 from pgmbayes.families.regression.ordinal import Ordinal
-from pgmbayes.families.regression.stepwise import carried
 from pgmbayes.families.shrinkage import log_bayes_factor
 from pgmbayes.families.terms import Curve, Terms, has_order, middle_and_range
 
@@ -122,9 +121,8 @@ class _Contest:
     def _entry(self, family: Regression) -> _Entry:
         parent_set, sample = self.parent_set, self.sample
         family, fit = with_chosen_terms(replace(family, groups=self.groups), parent_set, sample)
-        distribution = family.distribution(
-            parent_set, family.at_mode(parent_set, fit), sample.parents
-        )
+        values = family.at_mode(parent_set, fit)
+        distribution = family.distribution(parent_set, values, sample.parents)
         return _Entry(family, fit.log_likelihood, fit.determined.sum() + fit.others, distribution)
 
     def _for_states(self, node: Discrete) -> _Entry:
@@ -195,9 +193,8 @@ class _Contest:
         residuals = self.sample.node[:, None] - means
         if isinstance(entry.family, Linear) and entry.family.log and isinstance(node, Continuous):
             residuals = residuals / np.maximum(means + node.center / node.scale, 1e-15)
-        return self._average(residuals) ** 2 * self.size <= MEAN_ERRORS**2 * self._average(
-            residuals**2
-        )
+        mean, square = self._average(residuals), self._average(residuals**2)
+        return mean**2 * self.size <= MEAN_ERRORS**2 * square
 
     def _average(self, by_row: Array) -> float:
         weights = self.sample.weights
@@ -286,9 +283,8 @@ def _supported(
             if sample.design is not None and sample.clusters is not None:
                 totals = sample.design.centred(sum_by(sample.clusters, scores, sample.design.count))
                 effect = np.maximum((totals**2).sum(axis=0) / np.maximum(information, 1e-12), 1)
-            row += log_bayes_factor(
-                scores.sum(axis=0) / effect, information / effect, SCALES[:, None] ** 2
-            ).sum(axis=1)
+            test = scores.sum(axis=0) / effect, information / effect
+            row += log_bayes_factor(*test, SCALES[:, None] ** 2).sum(axis=1)
     support = np.logaddexp.reduce(evidence, axis=1) - np.log(len(SCALES))
     order = np.argsort(-support, kind="stable")
     order = order[support[order] > LOG_BAYES_FACTOR + np.log(len(candidates)) / 2]

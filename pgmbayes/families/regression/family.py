@@ -32,6 +32,8 @@ from pgmbayes.families.regression.laplace import (
     ROUGH,
     TOLERANCE,
     Laplace,
+    Mode,
+    carried,
     cluster_scores,
     excess_errors,
     fit_scales,
@@ -44,7 +46,6 @@ from pgmbayes.families.regression.likelihood import (
     NumericLikelihood,
     Sample,
 )
-from pgmbayes.families.regression.stepwise import Mode, carried
 from pgmbayes.families.terms import MOST_INDICATORS, Block, Curve, Terms
 
 STEP = 1e-5
@@ -150,10 +151,8 @@ class TermOptions:
     def with_groups(self, parent_set: ParentSet, design: Design | None) -> Self:
         """Add to ``groups`` the parents that name clusters or have many states."""
         named = [design.column, *design.inner] if design else []
-        fixed = {
-            *self.exempt,
-            *(() if self.interactions is True else chain(*self.pairs(parent_set))),
-        }
+        pairs = () if self.interactions is True else self.pairs(parent_set)
+        fixed = {*self.exempt, *chain(*pairs)}
         found = [p.name for p in parent_set.discrete if p.name in named or len(p) > MOST_INDICATORS]
         found = [name for name in found if name not in fixed]
         return replace(self, groups=[*self.groups, *found]) if found else self
@@ -161,9 +160,8 @@ class TermOptions:
     def with_terms(self, parent_set: ParentSet) -> ParentSet:
         """Return the node with those of its parents that have columns in the design."""
         others = (*self.groups, self.offset)
-        return replace(
-            parent_set, parents=tuple(p for p in parent_set.parents if p.name not in others)
-        )
+        parents = tuple(parent for parent in parent_set.parents if parent.name not in others)
+        return replace(parent_set, parents=parents)
 
     @property
     def parent_types(self) -> Mapping[Label, type]:
@@ -576,9 +574,12 @@ class Regression(TermOptions, Family, kind="regression"):
         columns = {parent.name: parents[parent.name] for parent in parent_set.parents}
         return self.terms.design(columns)[:, self.first_column :]
 
+    def _empty(self, parent_set: ParentSet) -> Likelihood:
+        """Return the likelihood of no rows, which knows the prior's form."""
+        return self.likelihood(parent_set, Sample.of(parent_set, None).node, np.zeros(0))
+
     def draw_prior(self, parent_set: ParentSet, draws: int, rng: np.random.Generator) -> Values:
-        empty = Sample.of(parent_set, None)
-        likelihood = self.likelihood(parent_set, empty.node, empty.weights)
+        likelihood = self._empty(parent_set)
         white = rng.standard_normal((draws, likelihood.predictors, len(self.prior_sds)))
         root = np.linalg.cholesky(likelihood.correlation)
         extras = likelihood.draw_extras(draws, rng)
@@ -592,14 +593,9 @@ class Regression(TermOptions, Family, kind="regression"):
     def coefficients(self, parent_set: ParentSet) -> Parameter:
         """Describe the coefficients, with an axis for the predictors if there are several."""
         kept, (axis, parts) = slice(self.first_column, None), self.parts(parent_set)
-        terms, (shift, scale) = (
-            Axis("term", self.terms.labels(parent_set)[kept]),
-            self.user_units(parent_set),
-        )
-        units = (
-            scale * self.terms.to_user(parent_set)[kept, kept],
-            shift * (np.arange(len(terms)) == 0),
-        )
+        terms = Axis("term", self.terms.labels(parent_set)[kept])
+        (shift, scale), matrix = self.user_units(parent_set), self.terms.to_user(parent_set)
+        units = scale * matrix[kept, kept], shift * (np.arange(len(terms)) == 0)
         titles = [f"coefficient({part} | {term})" for part in parts for term in terms.states]
         axes = (axis, terms) if len(axis) > 1 else (terms,)
         return Parameter("coefficient", axes, "real", *units, titles=titles)
@@ -615,16 +611,12 @@ class Regression(TermOptions, Family, kind="regression"):
         for extra in self.extras:
             prior = pm.LogNormal if extra.support == "positive" else pm.LogitNormal
             tensors[extra.name] = node.add(extra.name, prior, extra.mean, extra.sd)
-        empty, scale = Sample.of(parent_set, None), self.user_units(parent_set)[1]
-        correlation = self.likelihood(parent_set, empty.node, empty.weights).correlation
+        scale, correlation = self.user_units(parent_set)[1], self._empty(parent_set).correlation
+        widest = scale * self.coefficient_sd
         for sd, effect in self.group_keys.values():
-            tensors[sd] = node.add(
-                sd, pm.HalfNormal, scale * self.coefficient_sd, in_user_units=True
-            )
-            spread, options = (
-                scale * tensors[sd],
-                {"default_transform": NonCentred(len(correlation) > 1), "in_user_units": True},
-            )
+            tensors[sd] = node.add(sd, pm.HalfNormal, widest, in_user_units=True)
+            spread = scale * tensors[sd]
+            options = {"default_transform": NonCentred(len(correlation) > 1), "in_user_units": True}
             if len(correlation) == 1:
                 tensors[effect] = node.add(effect, pm.Normal, 0.0, spread, **options)
             else:
@@ -660,9 +652,8 @@ class Regression(TermOptions, Family, kind="regression"):
         for name, (_, key) in self.group_keys.items():
             found = found + tensors[key][parents[name]]
         if (offset := self.log_offset(parents, pt)) is not None:
-            found = found + (
-                offset if tensors["coefficient"].ndim == 1 else offset[:, None] * [1, 0]
-            )
+            first = offset if tensors["coefficient"].ndim == 1 else offset[:, None] * [1, 0]
+            found = found + first
         return found
 
     def __repr__(self) -> str:

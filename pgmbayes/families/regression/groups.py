@@ -337,9 +337,8 @@ class _Steps:
         def node(log: float) -> tuple[float, float, Array]:
             variances = 1 / (precision + np.exp(-2 * log))
             root = inverse_root(near.curvature - cross.T * variances @ cross)
-            gain = variances @ scores**2 + np.sum(
-                ((slope - variances * scores @ cross) @ root) ** 2
-            )
+            white = (slope - variances * scores @ cross) @ root
+            gain = variances @ scores**2 + np.sum(white**2)
             volume = np.linalg.slogdet(root)[1] - np.log1p(precision * np.exp(2 * log)).sum() / 2
             return log, gain / 2 + volume + _log_prior(log, target.group_sd), root
 
@@ -350,9 +349,8 @@ class _Steps:
                 nodes.append(node(mode + side * distance))
                 if not nodes[-1][1] > max(own[1] for own in nodes) - GRID_DEPTH:
                     break
-        logs, heights, roots = map(
-            np.array, zip(*sorted(nodes, key=lambda own: own[0]), strict=True)
-        )
+        nodes.sort(key=lambda own: own[0])
+        logs, heights, roots = map(np.array, zip(*nodes, strict=True))
         self.roots, self.inverses = roots, np.linalg.inv(roots)
         mass = np.exp((heights - heights.max()).clip(-25)) * np.gradient(logs)
         edges, levels = (logs[1:] + logs[:-1]) / 2, ndtri(mass.cumsum()[:-1] / mass.sum())
@@ -360,9 +358,8 @@ class _Steps:
         reach = 1e4 * np.ptp(edges) / np.ptp(levels)
         self.edges = np.r_[edges[0] - reach, edges, edges[-1] + reach]
         self.levels = np.r_[levels[0] - 1e4, levels, levels[-1] + 1e4]
-        self.volumes = np.linalg.slogdet(roots)[1] + np.log(
-            np.diff(self.edges) / np.diff(self.levels)
-        )
+        stretches = np.diff(self.edges) / np.diff(self.levels)
+        self.volumes = np.linalg.slogdet(roots)[1] + np.log(stretches)
 
     def _given_sd(self, logs: Array, slope: Array, scores: Array) -> tuple[Array, Array, Array]:
         """Return each chain's cell, its whitened mean step, and the intercepts' variances."""
@@ -429,9 +426,8 @@ class _Steps:
         """Take a Crank-Nicolson step that keeps a Student's t. Return Hastings's log ratio too."""
         white, df = self.whitening @ (place - self.center), 20 + 4 * len(place)
         before = df + (white**2).sum(axis=0)
-        noise = rng.standard_normal(white.shape) * np.sqrt(
-            before / rng.chisquare(df + len(place), CHAINS)
-        )
+        noise = rng.standard_normal(white.shape)
+        noise *= np.sqrt(before / rng.chisquare(df + len(place), CHAINS))
         white = np.sqrt(1 - self.step**2) * white + self.step * noise
         ratio = (df + len(place)) / 2 * np.log((df + (white**2).sum(axis=0)) / before)
         return self.center + self.root @ white, ratio
@@ -470,9 +466,8 @@ class _Steps:
         gaps = np.abs([shift, np.sqrt(2) * np.log(sds)]) / errors
         shift, scales = np.where(gaps > limit, [shift * sds, sds.clip(0.5)], [[0.0], [1.0]])
         correlations = np.atleast_2d(np.cov(white / sds[:, None], bias=True))
-        correlations *= correlations**2 > 2 * limit**2 * np.outer(errors, errors).clip(
-            max=0.4 / limit**2
-        )
+        by_chance = 2 * limit**2 * np.outer(errors, errors)
+        correlations *= correlations**2 > by_chance.clip(max=0.8)
         variances, axes = np.linalg.eigh(correlations)
         self.center = self.center + self.root @ shift[:, None]
         self.root = (self.root * scales) @ (axes * np.sqrt(variances.clip(0.1))) @ axes.T
@@ -521,10 +516,8 @@ def metropolis(fit: GroupFit, draws: int, rng: np.random.Generator) -> Approxima
 
     length = 2 * max(-(-draws // (2 * CHAINS)), ROUND)
     kept = np.linspace(0, CHAINS * length - 1, draws).round().astype(int)
-    trace, effects = (
-        np.empty((CHAINS, length, trace.shape[2])),
-        np.empty((draws, *state.means.shape)),
-    )
+    trace = np.empty((CHAINS, length, trace.shape[2]))
+    effects = np.empty((draws, *state.means.shape))
     while True:
         for time in range(length):
             trace[:, time], now = advanced(tuning=False), np.flatnonzero(kept % length == time)

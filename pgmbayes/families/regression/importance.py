@@ -135,7 +135,7 @@ def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation 
         return None
     changes = np.empty((size, 2, size, size))
     for own, axis in zip(changes, root.T, strict=True):
-        curvatures = [target.curvature(fit.mode + step) for step in (axis, -axis)]
+        curvatures = [target.derivatives(fit.mode + step)[1] for step in (axis, -axis)]
         own[:] = np.eye(size) - root.T @ curvatures @ root
         if not np.abs(own).max() < MOST_SKEW:
             return None

@@ -298,18 +298,16 @@ class LogPosterior:
 
     def slope(self, point: Array, found: Derivatives | None = None) -> Array:
         """Return the gradient. The rows' own derivatives may be ``found`` already."""
-        found, size = (
-            found or self.likelihood.derivatives(*self.predictors(point)),
-            len(self.precision),
-        )
+        found = found or self.likelihood.derivatives(*self.predictors(point))
+        size = len(self.precision)
         slope = (found.slope @ self.design).ravel() - self.precision @ point[:size]
         if len(point) == size:
             return slope
         prior = self.likelihood.prior_derivatives(point[size:])[0]
         return np.concatenate([slope, found.extra_slopes.sum(axis=1) + prior])
 
-    def curvature(self, point: Array, found: Derivatives | None = None) -> Array:
-        """Return the negative Hessian."""
+    def derivatives(self, point: Array, found: Derivatives | None = None) -> tuple[Array, Array]:
+        """Return the ``slope`` and the negative Hessian."""
         found = found or self.likelihood.derivatives(*self.predictors(point))
         design, size, width = self.design, len(self.precision), len(self.sds)
         curvature = np.zeros((len(point), len(point)))
@@ -323,12 +321,7 @@ class LogPosterior:
             curvature[size:, size:] = found.extra_curvature + prior
             curvature[size:, :size] = np.hstack(list(found.mixed_curvature @ design))
             curvature[:size, size:] = curvature[size:, :size].T
-        return curvature
-
-    def derivatives(self, point: Array, found: Derivatives | None = None) -> tuple[Array, Array]:
-        """Return the ``slope`` and the ``curvature``, from one pass over the rows."""
-        found = found or self.likelihood.derivatives(*self.predictors(point))
-        return self.slope(point, found), self.curvature(point, found)
+        return self.slope(point, found), curvature
 
 
 def _ranked(values: Array) -> Array:

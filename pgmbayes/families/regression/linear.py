@@ -78,12 +78,8 @@ class Linear(Regression, kind="linear"):
     @property
     def description(self) -> str:
         scale = " on a log scale" if self.log else ""
-        errors = {
-            "normal": "",
-            "student": " with Student's t errors",
-            "gamma": " with gamma errors",
-        }
-        return f"linear regression{scale}{errors[self.errors]}"
+        errors = {"student": " with Student's t errors", "gamma": " with gamma errors"}
+        return f"linear regression{scale}{errors.get(self.errors, '')}"
 
     @property
     def has_log_link(self) -> bool:
