@@ -438,9 +438,8 @@ def _choices(record: Record, tensors: Tensors, name: Label) -> Array | None:
     if isinstance(variable, Discrete):
         return np.arange(len(variable))
     parents = {parent: pt.as_tensor(code) for parent, code in _some_parents(record, name).items()}
-    distribution, keywords = record.families[name].pymc_distribution(
-        parent_set, tensors[name], parents
-    )
+    family = record.families[name]
+    distribution, keywords = family.pymc_distribution(parent_set, tensors[name], parents)
     if not is_whole(distribution.dist(**keywords)):
         return None
     greatest = np.nanmax(record.rows_for("Summing counts out").values(name), initial=0)

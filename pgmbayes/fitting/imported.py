@@ -303,7 +303,6 @@ def density_matches(
 def _aligned(array: xr.DataArray, labels: Names) -> np.ndarray:
     dims = labels.dims.get(str(array.name), ())
     if set(dims) == set(array.dims):
-        array = array.transpose(*dims).sel(
-            {d: labels.coords[d] for d in dims if d in array.indexes}
-        )
+        array = array.sel({d: labels.coords[d] for d in dims if d in array.indexes})
+        array = array.transpose(*dims)
     return np.array(array, float)

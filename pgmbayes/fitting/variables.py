@@ -35,13 +35,8 @@ Tensors = Mapping[Label, Mapping[str, Any]]
 
 def add_priors(record: Record, labels: Names, nodes: Collection[Label]) -> Tensors:
     """Add some nodes' parameters to the PyMC model that is open."""
-    return {
-        name: record.families[name].pymc_prior(
-            record.parent_sets[name],
-            _Node(labels, name, {p.name: p for p in record.parameters(name)}),
-        )
-        for name in nodes
-    }
+    found = {n: _Node(labels, n, {p.name: p for p in record.parameters(n)}) for n in nodes}
+    return {n: record.families[n].pymc_prior(record.parent_sets[n], found[n]) for n in nodes}
 
 
 @dataclass(frozen=True)

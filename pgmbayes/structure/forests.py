@@ -400,9 +400,8 @@ def _by_kruskal(weights: Array, discrete: Array, order: list[int]) -> Array:
     first, second = np.nonzero(np.triu(graph, 1) > 0)
     # SciPy's Kruskal is given ranks: they are all different, and tied edges are in column order.
     ranks = 1.0 + np.argsort(np.argsort(-graph[first, second], kind="stable"))
-    edges = scipy.sparse.csr_array(
-        (ranks, (first.astype(np.int32), second.astype(np.int32))), graph.shape
-    )
+    ends = first.astype(np.int32), second.astype(np.int32)
+    edges = scipy.sparse.csr_array((ranks, ends), graph.shape)
     trees = scipy.sparse.csgraph.minimum_spanning_tree(edges)
     components = scipy.sparse.csgraph.connected_components(trees, directed=False)[1]
     forest = np.full(extra + 1, NO_PARENT)

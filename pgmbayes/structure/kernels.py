@@ -10,6 +10,8 @@ from pgmbayes.data.schema import Array
 _REMEMBERED = 16
 """Whole counts below this have their term computed once per table. Large tables hold few others."""
 
+_N_LOG_N = np.arange(64) * np.log(np.arange(64).clip(1))
+
 
 @compiled(nogil=True)
 def table_gains(
@@ -110,14 +112,16 @@ def _freedom(table: Array, cells: Array, states: int, stride: int) -> float:
             for i in range(states):
                 count = table[first + j * stride + i]
                 own[i], theirs[j], total = own[i] + count, theirs[j] + count, total + count
-        usual, mean, least = 0.0, 0.0, np.inf
+        fewest, least = total, total
+        for a in own:
+            fewest = min(fewest, a) if a > 0 else fewest
+        for b in theirs:
+            least = min(least, fewest * b / total) if b > 0 else least
         for a in own:
             for b in theirs:
                 if 0 < a < total and 0 < b < total:
-                    least = min(least, a * b / total)
-                    usual += (1 - a / total) * (1 - b / total)
-                    mean += _mean_deviance(a, b, total)
-        freedom += usual if least >= 5 else mean
+                    usual = (1 - a / total) * (1 - b / total)
+                    freedom += usual if least >= 5 else _mean_deviance(a, b, total)
     return freedom
 
 
@@ -128,8 +132,9 @@ def _mean_deviance(a: float, b: float, total: float) -> float:
     if expected > 10:
         return (1 - a / total) * (1 - b / total) * total / (total - 1)
     n = max(0.0, a + b - total)
-    while chance > 1e-6 * mass:
-        mean, mass = mean + (chance * n * math.log(n) if n > 1 else 0.0), mass + chance
+    while chance > 1e-5 * mass:
+        term = _N_LOG_N[int(n)] if n < 64 and n == int(n) else n * math.log(max(n, 1))
+        mean, mass = mean + chance * term, mass + chance
         chance *= max(a - n, 0) * max(b - n, 0) / ((n + 1) * (total - a - b + n + 1))
         n += 1
     return max(2 * (mean / mass - expected * math.log(expected)), 0.0)

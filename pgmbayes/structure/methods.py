@@ -84,9 +84,7 @@ def find_structure(table: Dataset | SearchedRows, search: Search, prior: Prior) 
     families = search.families
     if isinstance(families, Mapping):
         chosen = parent_sets_of(schema, parents)
-        families = {
-            name: restricted(own, chosen[schema[name].name]) for name, own in families.items()
-        }
+        families = {n: restricted(own, chosen[schema[n].name]) for n, own in families.items()}
     return SearchResult(parents, families=families)
 
 

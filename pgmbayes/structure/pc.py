@@ -26,6 +26,12 @@ SIGNIFICANCE = 0.05
 SETS_AT_ONCE = 256
 """A pair is tested given this many sets at a time, and the largest p-value separates it."""
 
+MOST_TABLES = 32
+"""Two categories are tested given at most this many sets of each size above 1, from each end."""
+
+CELLS_PER_ROW = 10
+"""A node whose table would have more cells than this for each row becomes a root, if that helps."""
+
 FIRST_ROWS = 100
 """Two columns are compared on this many rows, and on all only if they agree there."""
 
@@ -53,16 +59,23 @@ def pc_stable(rows: Rows, search: Search) -> Parents:
             joined[parent, child] = joined[child, parent] = False
     for (x, y), (_, given) in sorted(separations.items(), key=lambda item: -item[1][0]):
         for middle in np.flatnonzero(joined[x] & joined[y]).tolist():
-            possible = middle not in given and arcs.allows(x, middle) and arcs.allows(y, middle)
-            family = list({x, y, middle, *np.flatnonzero(arcs.directed[:, middle])})
-            if not possible or batches.sizes[family].clip(1).prod(dtype=float) > MOST_CELLS:
+            if middle in given or not (arcs.allows(x, middle) and arcs.allows(y, middle)):
                 continue
             # A collider joins the pair again. Without this test, weak links make false ones.
             testable = _usable(batches, x, y)[middle]
             if not testable or p_values(batches, x, y, [(*given, middle)])[0] <= significance:
                 arcs.direct(x, middle)
                 arcs.direct(y, middle)
-    return parents_in(arcs.completed(), variables)
+    found, logs = arcs.completed(), np.log(batches.sizes.clip(1))
+    most = np.log(min(CELLS_PER_ROW * rows.frequencies.sum(), MOST_CELLS))
+    for node in np.argsort(-(logs @ found), kind="stable"):
+        turned, parents = found.copy(), found[:, node]
+        turned[node, parents], turned[parents, node] = True, False
+        before, after = logs + logs @ found, logs + logs @ turned
+        free = (permitted[node] & ~required[:, node])[parents].all()
+        if free and before[node] > most and after[turned[node]].max(initial=0) < before[node]:
+            found = turned
+    return parents_in(found, variables)
 
 
 def _separate(
@@ -84,7 +97,7 @@ def _separate(
             for x, y in map(sorted, edges):
                 if joined[x, y] and not fixed[x, y]:
                     usable = on_paths & _usable(batches, x, y)
-                    pools[x, y] = [np.flatnonzero(joined[end] & usable).tolist() for end in (x, y)]
+                    pools[x, y] = [_pool(batches, x, y, joined[e] & usable, size) for e in (x, y)]
         tests = sum(math.comb(len(pool), size) for both in pools.values() for pool in both)
         if tests > MOST_TESTS and size > 1:
             warn(
@@ -156,6 +169,24 @@ def _usable(batches: Batches, x: int, y: int) -> Array:
     usable = (batches.sizes > 0) | (not batches.sizes[x] or not batches.sizes[y])
     usable[x] = usable[y] = False
     return usable
+
+
+def _pool(batches: Batches, x: int, y: int, neighbours: Array, size: int) -> list[int]:
+    """Return the neighbours whose sets are tried. For a table, those that explain the most.
+
+    A neighbour is left out if all its tables would have more cells than rows, and so no power.
+    """
+    pool, sizes = np.flatnonzero(neighbours), batches.sizes
+    if size < 2 or not (sizes[x] and sizes[y]):
+        return pool.tolist()
+    room = min(batches.rows.frequencies.sum(), MOST_CELLS) / (sizes[x] * sizes[y])
+    pool = pool[sizes[pool] * np.sort(sizes[pool])[: size - 1].prod(dtype=float) <= room]
+    most = next(m for m in count(size) if math.comb(m + 1, size) > MOST_TABLES)
+    if len(pool) > most:
+        sets, kept = [(other, x) for other in pool.tolist()], np.ones(len(pool), int)
+        gains, freedom = batches.table_gains(y, sets, kept, testing=True)
+        pool = np.sort(pool[np.argsort(2 * gains - freedom, kind="stable")[:most]])
+    return pool.tolist()
 
 
 def _sets(first: list[int], second: list[int], size: int) -> Iterator[Places]:

@@ -101,6 +101,13 @@ def test_a_hub_keeps_its_weak_children_and_is_no_collider_of_them(monkeypatch):
     assert max(sizes) == 1
 
 
+def test_a_class_that_many_columns_depend_on_keeps_its_links_and_a_small_table(shared_table):
+    frame, target = shared_table("splice")
+    dag = pb.learn(frame.iloc[::3], method="pc").dag
+    assert dag.degree(target) > 10
+    assert max(degree for _, degree in dag.in_degree) < 7
+
+
 def test_pc_keeps_to_its_constraints():
     dag = pb.learn(
         linear_table(0),

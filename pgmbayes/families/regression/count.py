@@ -228,9 +228,7 @@ class NegativeBinomial:
     def cdf(self, x: Any) -> Array:
         nearest, valid = nearest_counts(self.variable, x)
         counts = np.where(valid, nearest, np.floor(self.variable.center + self.variable.scale * x))
-        below = scipy.special.betainc(
-            self.shape, np.clip(counts, 0, 1e30) + 1, sigmoid(-self._odds)
-        )
+        below = scipy.special.betainc(self.shape, counts.clip(0, 1e30) + 1, sigmoid(-self._odds))
         return np.where(counts < 0, 0.0, self.zeros + (1 - self.zeros) * below)
 
     def ppf(self, levels: Any) -> Array:

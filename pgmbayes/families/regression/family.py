@@ -341,10 +341,8 @@ class Regression(TermOptions, Family, kind="regression"):
 
         likelihood = NumericLikelihood(column, weights, distribution, extras=self.extras)
         if len(outside := column[likelihood.impossible()]):
-            node = parent_set.node
-            value = (
-                node.states[outside[0]] if isinstance(node, Discrete) else node.decode(outside[0])
-            )
+            node, wrong = parent_set.node, outside[0]
+            value = node.states[wrong] if isinstance(node, Discrete) else node.decode(wrong)
             raise DataError(
                 f"{type(self).__name__} cannot give {node.name!r} the value {plain(value)!r}, "
                 "which it has in the table. Mend that value, or use another family."
@@ -507,9 +505,7 @@ class Regression(TermOptions, Family, kind="regression"):
     def stronger(self, factor: float) -> Self:
         names = [entry.name for entry in fields(self) if entry.name.endswith(("_sd", "sds"))]
         sds = {name: getattr(self, name) for name in names}
-        return replace(
-            self, **{name: sd / factor**0.5 for name, sd in sds.items() if sd is not None}
-        )
+        return replace(self, **{n: sd / factor**0.5 for n, sd in sds.items() if sd is not None})
 
     def predictors(self, parent_set: ParentSet, values: Values, parents: Columns) -> Array:
         """Return the linear predictors, ``(predictors, rows, draws)``."""
@@ -538,9 +534,8 @@ class Regression(TermOptions, Family, kind="regression"):
             parts = np.stack([weights @ (design * slope[:, None]) for slope in slopes], axis=1)
             gradient["coefficient"] = parts.reshape(-1, *values["coefficient"].shape[1:])
         for name, (_, key) in self.group_keys.items():
-            parts = sum_by(
-                parents[name], weights.T[:, :, None] * slopes.T[:, None], values[key].shape[1]
-            )
+            by_row = weights.T[:, :, None] * slopes.T[:, None]
+            parts = sum_by(parents[name], by_row, values[key].shape[1])
             gradient[key] = parts.swapaxes(0, 1).reshape(-1, *values[key].shape[1:])
         return gradient
 

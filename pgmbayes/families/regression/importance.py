@@ -113,9 +113,8 @@ class Pool:
                 break
         excess = weights / weights.sum() - 1 / count
         shift = excess @ self.white
-        changes, axes = np.linalg.eigh(
-            (self.white.T * excess) @ self.white - np.outer(shift, shift)
-        )
+        change = (self.white.T * excess) @ self.white - np.outer(shift, shift)
+        changes, axes = np.linalg.eigh(change)
         noise = 2 * np.sqrt(size * (excess @ excess))
         factors = np.where(np.abs(changes) > noise, np.maximum(1 + changes, 0.2), 1)
         root = self.proposal.root @ axes * np.sqrt(factors)
@@ -156,9 +155,8 @@ def skewed(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation 
     if not (np.isfinite(logs).all() and logs.std() < EVEN):
         return None
     details = {"proposals": PROBES, "effective_draws": float(draws), "distinct_draws": draws}
-    return Approximation(
-        {"points": points[PROBES:]}, "Laplace with a correction for skew", np.nan, True, details
-    )
+    values = {"points": points[PROBES:]}
+    return Approximation(values, "Laplace with a correction for skew", np.nan, True, details)
 
 
 def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximation:
@@ -198,9 +196,8 @@ def resample(fit: Laplace, draws: int, rng: np.random.Generator) -> Approximatio
         "effective_draws": float(min(effective, draws)),
         "distinct_draws": int(np.count_nonzero(repeats)),
     }
-    return Approximation(
-        {"points": pool.proposal.at(white)}, method, pareto_k, bool(reliable), details
-    )
+    values = {"points": pool.proposal.at(white)}
+    return Approximation(values, method, pareto_k, bool(reliable), details)
 
 
 def _from_chains(

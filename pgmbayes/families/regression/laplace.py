@@ -197,7 +197,7 @@ def cluster_scores(target: LogPosterior, found: Derivatives, root: Array) -> Arr
     assert target.clusters is not None
     (sampling, codes), design, size = target.clusters, target.design, len(target.precision)
 
-    def summed(slopes: Array) -> Array:
+    def summed(slopes: Any) -> Array:
         return np.hstack([sum_by(codes, design * own[:, None], sampling.count) for own in slopes])
 
     extras = found.extra_slopes.reshape(-1, len(design)).T
@@ -207,9 +207,7 @@ def cluster_scores(target: LogPosterior, found: Derivatives, root: Array) -> Arr
     for factor in () if target.groups else LEVERAGE:
         steps = np.split(hidden @ root[:size] @ root[:size].T, len(every), axis=1)
         moves = [np.einsum("rc,rc->r", design, step[codes]) for step in steps]
-        hidden = summed(
-            np.array([sum(found.curvature(i, j) * moves[j] for j in every) for i in every])
-        )
+        hidden = summed([sum(found.curvature(i, j) * moves[j] for j in every) for i in every])
         totals[:, :size] += factor * hidden
     return totals @ root
 
@@ -284,9 +282,7 @@ class Mode:
         design = np.vstack([target.design.T, *columns.values()]).T
         predictors, added = len(self.coefficients), design.shape[1] - len(target.sds)
         sds = np.append(target.sds, np.full(added, self.family.coefficient_sd))
-        point = np.append(
-            np.hstack([self.coefficients, np.zeros((predictors, added))]), self.extras
-        )
+        point = np.append(np.c_[self.coefficients, np.zeros((predictors, added))], self.extras)
         slope, curvature = replace(target, design=design, sds=sds).derivatives(point, rows)
         new = np.zeros(len(point), bool)
         new[: predictors * len(sds)] = np.tile(np.arange(len(sds)) >= len(target.sds), predictors)
