@@ -79,9 +79,8 @@ class Histogram:
         places = (size - 2) * np.sin(np.linspace(0, np.pi / 2, count)) ** 2
         starts = np.unique(np.r_[0, 1 + places.astype(int), size - 1])
         rows = np.add.reduceat(self.rows, starts)
-        values = np.add.reduceat(
-            self.values * (self.rows / rows.repeat(np.diff(starts, append=size))), starts
-        )
+        values = np.add.reduceat(self.values * self.rows, starts) / rows
+        values = values.clip(self.low[starts], np.maximum.reduceat(self.high, starts))
         return Histogram(values, values, rows)
 
     def __add__(self, other: Self) -> "Histogram":
@@ -103,9 +102,9 @@ def _coarsened(low: Array, high: Array, rows: Array, dropped: int) -> Histogram:
     starts = np.flatnonzero(np.append(True, changes >= np.uint64(1 << dropped)))
     if len(starts) == len(low):
         return Histogram(low, high, rows, dropped)
-    return Histogram(
-        low[starts], np.maximum.reduceat(high, starts), np.add.reduceat(rows, starts), dropped
-    )
+    lasts = np.append(starts[1:], len(low)) - 1
+    high = low[lasts] if high is low else np.maximum.reduceat(high, starts)
+    return Histogram(low[starts], high, np.add.reduceat(rows, starts), dropped)
 
 
 def cuts_for(name: Label, binning: Binning, histogram: Histogram) -> tuple[float, ...]:
