@@ -32,14 +32,6 @@ ADVICE = {
 }
 """One fault also upsets the checks after the one that finds it, so failures come in this order."""
 
-SCOPE = (
-    "A pass shows that the likelihood is that of the rows, and that the draws and the answers "
-    "follow from it and the prior, as far as each comparison could run. The fast sampler's density "
-    "is prior times likelihood, but its coordinates are fitted to the closed form: that makes it "
-    "quick, and cannot make a wrong density pass. A pass does not show that the table was read as "
-    "you meant it, or that the model suits it."
-)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CheckReport(Displayed):
