@@ -246,11 +246,8 @@ class Member:
             sets["student"] = self.packer.add({key: a[None] for key, a in student.items()})
             if with_strata and size <= MOST_STRATA:
                 slopes, variance = point.regression(name)
-                strata = {
-                    "coefficients": slopes.swapaxes(0, -1),
-                    "variance": np.moveaxis(variance, -1, 0),
-                }
-                sets["strata"] = self.packer.add(strata)
+                slopes, variance = slopes.swapaxes(0, -1), np.moveaxis(variance, -1, 0)
+                sets["strata"] = self.packer.add({"coefficients": slopes, "variance": variance})
 
 
 def members_of(

@@ -59,14 +59,12 @@ def table(
 ) -> Markup:
     """Return a table over its notes. A value that is no ``cell`` is written by its type."""
     cells = [list(map(_as_cell, row)) for row in rows]
-    styles = [
-        "words" if own.startswith('<td class="words') else "" for row in cells[:1] for own in row
-    ]
+    first = cells[0] if cells else []
+    styles = ["words" if own.startswith('<td class="words') else "" for own in first]
     names = [cell(own, style=kind, name="th") for own, kind in zip(columns, styles, strict=False)]
     head = tag("thead", tag("tr", *names)) if names else ""
-    whole = tag(
-        "table", head, tag("tbody", *(tag("tr", *row) for row in cells)), class_=style or None
-    )
+    body = tag("tbody", *(tag("tr", *row) for row in cells))
+    whole = tag("table", head, body, class_=style or None)
     return tag("div", whole, class_="scroll") + paragraph(" ".join(filter(None, notes)), "note")
 
 
@@ -82,9 +80,8 @@ def _as_cell(value: object) -> Markup:
 
 def view(parts: Iterable[Markup]) -> str:
     """Return parts with their styles. Two classes keep MathJax from reading a name's dollars."""
-    return str(
-        tag("div", _styles("blocks"), *parts, class_="pgmbayes tex2jax_ignore mathjax_ignore")
-    )
+    classes = "pgmbayes tex2jax_ignore mathjax_ignore"
+    return str(tag("div", _styles("blocks"), *parts, class_=classes))
 
 
 def page(title: str, subtitle: str, parts: Mapping[str, Iterable[Markup]]) -> str:

@@ -282,11 +282,11 @@ def _estimates(posterior: Any, questions: list[Any], prob: float) -> list[Estima
     are_states = set(names) <= set(source.graph.sizes)
     if shares and names and not (are_states and is_exact(source, Evidence(), names)):
         groups = [code_event(schema, given) if given else Evidence() for *_, given in questions]
-        asks = [
-            Ask((outcome,), None if state is None else code_event(schema, {outcome: state}))
-            for outcome, state, _ in questions
-        ]
-        shared = list(answers_within(source, asks, groups))
+        asks = {
+            (name, own): Ask((name,), None if own is None else code_event(schema, {name: own}))
+            for name, own, _ in questions
+        }
+        shared = list(answers_within(source, [asks[own[:2]] for own in questions], groups))
     for (outcome, state, given), own in zip(questions, shared, strict=True):
         evidence = code_evidence(schema, given)
         if own is not None:

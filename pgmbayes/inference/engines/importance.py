@@ -161,9 +161,8 @@ class Deviations:
         return lambda parameters: some.log_weights[:, None] + ratios(parameters)
 
     def _reweighted(self, some: Particles, log_weights: Callable, parameters: Parameters) -> Halves:
-        return _halves(
-            self.sampler.values(parameters, some), log_weights(parameters), parameters.size
-        )
+        values = self.sampler.values(parameters, some)
+        return _halves(values, log_weights(parameters), parameters.size)
 
     def _simulated(self, levels: Array, parameters: Parameters) -> Halves:
         count, size = levels.shape[1], parameters.size
@@ -390,9 +389,8 @@ class Run:
         """
         (particles, draw), draws = self.from_draws, self.deviations.draws
         batches, weights = runs(len(draw), 1, BATCH), particles.weights
-        stacked = np.hstack(
-            [self.sampler.stacked(draws, particles.take(i), draw[i]) for i in batches]
-        )
+        parts = [self.sampler.stacked(draws, particles.take(i), draw[i]) for i in batches]
+        stacked = np.hstack(parts)
         predictive = stacked @ weights
         residuals = weighted_residuals(stacked - outputs[:, draw], weights)
         for rows in self._probabilities:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -283,11 +283,13 @@ class Sampler:
     def values(
         self, parameters: Parameters, particles: Particles, draw: Array | None = None
     ) -> Iterator[Array]:
-        """Yield each particle's answer to each question, ``(outputs, particles, 1 or draws)``."""
+        """Yield each particle's answer to each question, ``(outputs, particles, 1 or draws)``.
+
+        A question that comes several times in a row is worked out once.
+        """
         columns = particles.columns
         given_parents = lru_cache(1)(lambda name: conditional(parameters, name, columns, draw))
-        mean = lru_cache(1)(lambda number: mean_of(number, given_parents(number.name)))
-        for ask in self.asks:
+        for _, (ask, *repeats) in groupby(self.asks, id):
             first = parameters.graph.schema[ask.names[0]]
             last = {name: given_parents(name) for name in ask.names if name in self.summed}
             if ask.event:
@@ -295,7 +297,7 @@ class Sampler:
                 inside = np.minimum(math.prod(parts, start=np.ones((1, 1))), 1.0)
                 found = np.stack([inside, 1 - inside])
             elif isinstance(first, Continuous) and last:
-                found = mean(first)[None]
+                found = mean_of(first, last[first.name])[None]
             elif isinstance(first, Continuous):
                 found = first.for_mean(columns[first.name])[None, :, None]
             else:
@@ -308,7 +310,8 @@ class Sampler:
                 if last:
                     found = last[first.name].probabilities[:, None] * found
                     found = found.reshape(-1, *found.shape[2:])
-            yield np.broadcast_to(found, (len(found), len(particles), found.shape[-1]))
+            found = np.broadcast_to(found, (len(found), len(particles), found.shape[-1]))
+            yield from [found] * (1 + len(repeats))
 
     def stacked(
         self, parameters: Parameters, particles: Particles, draw: Array | None = None

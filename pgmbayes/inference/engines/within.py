@@ -48,10 +48,13 @@ class _Within(Sampler):
         """An event's two outputs need no linear form where a run divides them by their sum."""
         found = super().values(parameters, particles, draw)
         for ask, values, inside in zip(self.asks, found, self.inside(particles), strict=True):
-            weights = inside / inside.mean() if inside.any() else 1.0  # Such an answer is dropped.
-            mean = (weights * values).mean(axis=1, keepdims=True)
-            centre = 0 if ask.event and not linear else mean
-            yield centre + weights * (values - centre)
+            # The answer of an empty subgroup is dropped.
+            weights = inside / inside.mean() if inside.any() else np.ones_like(inside)
+            if ask.event and not linear:
+                yield weights * values
+            else:
+                mean = weights.T @ values / len(weights)
+                yield weights * values + (1 - weights) @ mean
 
     def stacked(
         self, parameters: Parameters, particles: Particles, draw: Array | None = None

@@ -258,10 +258,8 @@ def choice(result: Choice) -> Panel:
     table = result.table.sort_values("expected_utility", ascending=False, kind="stable")
     table, note = table.head(MOST_BARS), f"Under {result.answer.title}."
     values = table["expected_utility"].to_numpy()
-    marks: list[Mark] = [
-        Dots(values, range(len(values)), GREY),
-        Dots(values[:1], [0], chart.BLUE, size=7),
-    ]
+    best = Dots(values[:1], [0], chart.BLUE, size=7)
+    marks: list[Mark] = [Dots(values, range(len(values)), GREY), best]
     texts = list(map(number, values))
     if result.answer.uncertain:
         marks.insert(0, chart.whiskers(table["lower"], table["upper"], color=GREY))

@@ -63,9 +63,8 @@ def measured_slices(result: Any, variables: Any, measure: str, gains: Mapping[An
     top += HEADER
     for name in order:
         for steps in range(lags + 1):
-            boxes[(name, steps) if steps else name] = Box(
-                (lags - steps) * pitch, top, across, sizes[name][1]
-            )
+            box = Box((lags - steps) * pitch, top, across, sizes[name][1])
+            boxes[(name, steps) if steps else name] = box
         top += sizes[name][1] + GAP
     oldest = {label: lag(name, lags) for label, name in summed.items()}
     arcs = sorted(dag.edges, key=lambda arc: gains.get(arc, 0))  # A lag's summary shares its arrow.

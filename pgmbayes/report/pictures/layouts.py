@@ -11,12 +11,13 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import accumulate, combinations, count, pairwise
+from operator import add
 from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
-import scipy
 
+from pgmbayes.data.schema import Array
 from pgmbayes.report.pictures.sheet import Box, Layout, Point, Route, Sizes, elbows
 
 Cells: TypeAlias = dict[Hashable, tuple[int, int]]
@@ -163,12 +164,15 @@ def layered_layout(dag: nx.DiGraph, sizes: Sizes, shape: float = PAGE) -> Layout
 
 
 def _levels(dag: nx.DiGraph) -> dict[Hashable, int]:
-    """The layers that make the arcs shortest in total. The linear program's optimum is whole."""
-    arcs = nx.incidence_matrix(dag, oriented=True).T
-    costs, ones = np.ravel(arcs.sum(axis=0)), np.ones(arcs.shape[0])
-    best = scipy.optimize.linprog(costs, -arcs, -ones, method="highs-ds")
-    found = np.unique(best.x.round(), return_inverse=True)[1]
-    levels = dict(zip(dag, found.tolist(), strict=True))
+    """The layers that make the arcs shortest in total, from the dual problem, which is a flow."""
+    flow = nx.DiGraph()
+    flow.add_nodes_from((n, {"demand": dag.in_degree(n) - dag.out_degree(n)}) for n in dag)
+    flow.add_edges_from(dag.edges, weight=-1)
+    used = nx.min_cost_flow(flow)
+    flow.add_edges_from(((b, a) for a, b in dag.edges if used[a][b]), weight=1)
+    flow.add_edges_from(((dag, node) for node in dag), weight=0)  # The graph stands for a root.
+    distances = nx.single_source_bellman_ford_path_length(flow, dag)
+    levels = {node: -distances[node] for node in dag}
     crowds = Counter(level for node, level in levels.items() if dag.degree(node))
     for node in nx.isolates(dag):
         levels[node] = min(crowds, key=crowds.__getitem__, default=0)
@@ -210,9 +214,19 @@ def _centres(steps: nx.DiGraph, layers: Layers, sizes: Sizes) -> dict[Hashable, 
         for layer, least in list(zip(layers, packed, strict=True))[:: -1 if sweep % 2 else 1]:
             wanted = [sum(centres[m] for m in near[n]) / max(len(near[n]), 1) for n in layer]
             weights = [len(near[node]) + 0.01 for node in layer]
-            slack = scipy.optimize.isotonic_regression(wanted - least, weights=weights).x
-            centres |= zip(layer, least + slack, strict=True)
+            centres |= zip(layer, least + _isotonic(wanted - least, weights), strict=True)
     return centres
+
+
+def _isotonic(values: Array, weights: list[float]) -> list[float]:
+    """Pool adjacent violators. SciPy's would cost a small report a fifth of its time to import."""
+    pools: list[tuple[float, float, int]] = []
+    for value, weight in zip(values.tolist(), weights, strict=True):
+        total, mass, size = value * weight, weight, 1
+        while pools and pools[-1][0] / pools[-1][1] > total / mass:
+            total, mass, size = map(add, pools.pop(), (total, mass, size))
+        pools.append((total, mass, size))
+    return [total / mass for total, mass, size in pools for _ in range(size)]
 
 
 def _placed(steps: nx.DiGraph, layers: Layers, chains: dict, sizes: Sizes) -> Layout:

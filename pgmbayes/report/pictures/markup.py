@@ -123,9 +123,8 @@ def _shapes(mark: Mark, across: Axis, up: Axis) -> Iterator[Markup]:
             dots = "".join(sorted({f"{point}h.01" for point in _points(x, y, "M") if point}))
             yield _stretched(dots, **_stroke(mark, size), stroke_linecap="round")
         case chart.Dots(size=size):
-            yield from (
-                _marker(a, b, mark, size) for a, b in zip(*np.atleast_1d(x, y), strict=True)
-            )
+            for a, b in zip(*np.atleast_1d(x, y), strict=True):
+                yield _marker(a, b, mark, size)
         case chart.Band():
             yield _stretched(_path(np.r_[x, x[::-1]], np.r_[y[0], y[1][::-1]]), **fill)
         case chart.Stairs():

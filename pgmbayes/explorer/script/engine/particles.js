@@ -6,10 +6,8 @@ import { cpdOf, fromLogs, scaledTo, singleDraws, sum } from "./model.js";
 
 /** Return a stream of uniform numbers. It is seeded, so a scenario always gets the same answer. */
 function uniformStream(...seeds) {
-  let state = seeds.reduce(
-    (mixed, seed) => Math.imul(mixed ^ (mixed >>> 15), 0x2c1b3c6d) + seed,
-    1,
-  );
+  const mix = (mixed, seed) => Math.imul(mixed ^ (mixed >>> 15), 0x2c1b3c6d) + seed;
+  let state = seeds.reduce(mix, 1);
   return () => {
     state = (state + 0x9e3779b9) | 0;
     let bits = Math.imul(state ^ (state >>> 16), 0x85ebca6b);
@@ -191,10 +189,8 @@ export class Sampler {
       for (let i = 0; i < rows.length; i++) scores[i] += own[i] / mean || 0;
     }
     const typical = sum(scores.map((score, i) => weights[i] && weights[i] * score)) || 1;
-    const chances = scaledTo(
-      scores.map((score, i) => weights[i] && weights[i] * (typical / 4 + score)),
-      1,
-    );
+    const chances = scores.map((score, i) => weights[i] && weights[i] * (typical / 4 + score));
+    scaledTo(chances, 1);
     const kept = new Map();
     for (const i of resampled(chances, count, random))
       kept.set(rows[i], (kept.get(rows[i]) ?? 0) + weights[i] / chances[i] / count);
