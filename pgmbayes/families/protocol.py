@@ -167,7 +167,7 @@ def conditions(axes: Sequence[Discrete | Axis]) -> list[str]:
 
 
 class Distribution(Protocol):
-    """A node's distribution in each row and draw. A frozen SciPy distribution is one.
+    """A node's distribution in each row and draw, such as a frozen continuous one of SciPy.
 
     Its arrays have the shape ``(rows, draws)``, or ``(1, draws)`` for a node with no parents, and
     arguments broadcast against that. A discrete node's is a ``States``.

@@ -145,7 +145,7 @@ def description_length(record: Record) -> float:
     total = scores.description_length(counted, record.target, record.statistics, record.baselines)
     for name, own in counted.items():
         total += scores.surcharge("mdl", record.design, record.statistics[name].rows, own, None)
-    for name in _uncounted(record):
+    for name in record.uncounted:
         _, log_likelihood, free = _maximum(record, record.parent_sets[name])
         rows = record.rows_of(name, "The description length")
         log_likelihood += rows.frequencies @ rows.log_jacobian(name)
@@ -184,7 +184,7 @@ def arc_gains(record: Record) -> pd.DataFrame:
     counted = _counted(record), record.statistics
     table = arc_table(*counted, record.target, score, record.prior, record.design)
     more = []
-    for name in _uncounted(record):
+    for name in record.uncounted:
         for parent, added, cost, rows in _gains(record, record.parent_sets[name], score):
             found = {"parent": parent, "child": name, "rows": rows, "gain": added - cost}
             more.append(found | {"cmi": added / rows, "threshold": cost / rows})
@@ -215,14 +215,8 @@ def _gains(record: Record, parent_set: ParentSet, score: str) -> Iterator[tuple[
         yield parent.name, whole - without, cost + scores.penalty(score, free - fewer, rows), rows
 
 
-def _uncounted(record: Record) -> list[Label]:
-    """Return the nodes that are scored on their rows, and not by counts or moments."""
-    return list(dict.fromkeys([*record.lacking(Additive), *record.schema.durations]))
-
-
 def _counted(record: Record) -> dict[Label, ParentSet]:
-    others = _uncounted(record)
-    return {name: own for name, own in record.parent_sets.items() if name not in others}
+    return {name: own for name, own in record.parent_sets.items() if name not in record.uncounted}
 
 
 def _maximum(record: Record, parent_set: ParentSet) -> tuple[Values, float, float]:

@@ -19,7 +19,7 @@ from pgmbayes.data.sequences import holds_sequences, of_one_slice
 from pgmbayes.data.sources import Dataset, InMemory, counted
 from pgmbayes.data.statistics.clustered import with_correlations
 from pgmbayes.data.statistics.pairs import Pairs
-from pgmbayes.data.statistics.sufficient import Tally, effective
+from pgmbayes.data.statistics.sufficient import Counts, Moments, Tally, effective
 from pgmbayes.data.subsample import Subsample
 from pgmbayes.data.weights import to_effective_size
 from pgmbayes.errors import Advice, DataError, PgmBayesError, listing
@@ -289,9 +289,15 @@ class Record:
         return bool(self.adapting) and all(map(self.is_constant, others))
 
     @cached_property
+    def uncounted(self) -> list[Label]:
+        """The nodes that are scored on their rows, and not by counts or moments."""
+        others = (n for n, own in self.statistics.items() if not isinstance(own, Counts | Moments))
+        return list(dict.fromkeys([*self.lacking(Additive), *self.schema.durations, *others]))
+
+    @property
     def additive(self) -> bool:
         """Whether statistics stand for the rows in every CPD and in its score."""
-        return not self.lacking(Additive) and not self.schema.durations
+        return not self.uncounted
 
     def require_conjugate(self, purpose: str, apart_from: Collection[Label] = ()) -> None:
         """Refuse a model in which some family has no closed-form update."""

@@ -1,4 +1,6 @@
 import pickle
+from dataclasses import replace
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -171,3 +173,12 @@ def test_backoff_pulls_hard_only_where_the_parent_does_not_matter():
 def test_bad_priors_are_refused(prior, message):
     with pytest.raises(pb.PgmBayesError, match=message):
         pb.learn(generated(0, (3, 0)), "c", method="naive", prior=prior())
+
+
+def test_a_model_whose_statistics_are_a_familys_own_still_prints():
+    model = pb.fit(pd.DataFrame({"coin": ["h", "h", "t"]}), {"coin": []})
+    own = SimpleNamespace(rows=3.0, count=np.array(3.0))
+    model = pb.Model(replace(model.record, statistics={"coin": own}, baselines={"coin": own}))
+    assert "1 free parameters" in repr(model)
+    with pytest.raises(pb.PgmBayesError, match="no maximum-likelihood fit"):
+        model.description_length  # noqa: B018
