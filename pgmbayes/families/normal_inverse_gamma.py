@@ -283,7 +283,8 @@ class NormalInverseGamma(GaussianFamily, kind="normal-inverse-gamma"):
 
     def draw(self, draws: int, rng: np.random.Generator) -> LinearGaussian:
         """Return regressions with a leading axis of length ``draws``, made with ``rng``."""
-        variance = self.beta / rng.standard_gamma(self.alpha, (draws, *self.alpha.shape))
+        with np.errstate(divide="ignore", over="ignore"):  # A very vague prior draws infinities.
+            variance = self.beta / rng.standard_gamma(self.alpha, (draws, *self.alpha.shape))
         scores = rng.standard_normal((draws, *self.mean.shape))
         noise = np.einsum("...ij,d...j->d...i", covariance_root(self.kappa), scores)
         return LinearGaussian(self.mean + np.sqrt(variance)[..., None] * noise, variance)

@@ -144,3 +144,17 @@ def test_a_model_without_a_target_cannot_predict(penguins):
 def test_a_dask_frame_is_predicted_by_partition(posterior, penguins):
     found = posterior.predict_proba(dd.from_pandas(penguins, npartitions=3))
     np.testing.assert_allclose(found.compute(scheduler="sync"), posterior.predict_proba(penguins))
+
+
+@pytest.mark.parametrize("missing", ["available", "marginalize"])
+@pytest.mark.filterwarnings("ignore::pgmbayes.PgmBayesWarning", "ignore::RuntimeWarning")
+def test_an_empty_class_under_a_very_vague_prior_makes_no_row_impossible(missing):
+    birds = pb.load_example("penguins")[["species", "flipper_length_mm", "body_mass_g"]]
+    birds.loc[::5, "body_mass_g"] = birds.loc[1::5, "flipper_length_mm"] = np.nan
+    levels = {"species": ["Adelie", "Chinstrap", "Gentoo", "Emperor"]}
+    prior = pb.Prior(continuous=pb.NormalInverseGamma(0, 1e-3, 1e-3, 1e-3))
+    model = pb.learn(birds, "species", prior=prior, levels=levels)
+    posterior = model.posterior(missing=missing, draws=100, seed=1)
+    assert posterior.predict_proba(birds)["Emperor"].max() < 0.01
+    assert posterior.predict_interval(birds)[1]["Emperor"].max() < 0.1
+    assert posterior.query("species", {"body_mass_g": 5500})["Gentoo"] > 0.9

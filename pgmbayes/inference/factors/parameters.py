@@ -40,6 +40,10 @@ Pick: TypeAlias = Callable[[Array], Array]
 MOST_REWEIGHTED = 200
 """With more parameters than this, reweighting would leave too few effective particles."""
 
+WIDEST = 1e150
+"""Under a very vague prior, a cell without rows draws variances that overflow. A regression with a
+greater variance than this says nothing, so it is taken to have this one and no coefficients."""
+
 
 def _unknown(node: Label) -> None:
     return None
@@ -161,7 +165,11 @@ class Parameters:
         """Coefficients ``(1 + k, *configurations, draws)`` and variances like one of them."""
         if node not in self._kept:
             cpd = self._regression(node)
-            arrays = cpd.coefficients.swapaxes(0, -1), np.moveaxis(cpd.variance, 0, -1)
+            coefficients, variance = cpd.coefficients, cpd.variance
+            if (vague := variance > WIDEST).any():
+                coefficients = np.where(vague[..., None], 0.0, coefficients)
+                variance = np.minimum(variance, WIDEST)
+            arrays = coefficients.swapaxes(0, -1), np.moveaxis(variance, 0, -1)
             self._kept[node] = tuple(map(np.ascontiguousarray, arrays))
         return self._kept[node]
 
@@ -393,7 +401,8 @@ def _stratified(exact: NormalInverseGamma, scores: Array) -> LinearGaussian:
         np.unique(array, return_inverse=True) for array in (scores[0], exact.alpha.ravel())
     )
     gammas = scipy.special.gammainccinv(alphas, scipy.special.ndtr(distinct)[:, None])
-    variance = exact.beta / gammas[at][:, cell].reshape(-1, *exact.alpha.shape)
+    gammas = gammas.clip(WIDEST**-1.5)[at][:, cell]
+    variance = exact.beta / gammas.reshape(-1, *exact.alpha.shape)
     noise = np.moveaxis(covariance_root(exact.kappa) @ scores[1:], -1, 0)
     return LinearGaussian(exact.mean + np.sqrt(variance)[..., None] * noise, variance)
 
