@@ -48,6 +48,8 @@ FEWEST_ROWS, MOST_ERRORS, MOST_INCOMPLETE = 30, 6.0, 200
 NO_ROWS = Advice(
     "Rows: not run, as this model keeps none: it was streamed, or saved without {rows}. A "
     "fault in counting them would pass.",
+    shell="Rows: not run, as this model keeps none. A fault in counting them would pass. A model "
+    "keeps them if it is made with {rows}.",
     rows=True,
 )
 
