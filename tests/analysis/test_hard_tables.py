@@ -282,3 +282,24 @@ def test_a_simulated_state_that_no_row_has_keeps_its_interval():
     simulated = posterior.probability({"stays": 4}, {"x4": pb.above(-20)})
     assert (exact.method, simulated.method) == ("exact", "simulation")
     assert simulated.upper == pytest.approx(exact.upper, rel=0.3)
+
+
+def test_a_few_zeros_do_not_drag_down_a_small_group_of_large_amounts():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"town": rng.choice(list("abcd"), 20_000)})
+    rows.loc[:39, "town"] = "rich"
+    rich = rows.town == "rich"
+    amounts = np.exp(3 + 4.5 * rich + 0.8 * rng.standard_normal(len(rows)))
+    rows["pay"] = (amounts * (rows.index % 10 > 0)).round(2)
+    posterior, own = pb.analyze(rows, draws=200), rows.pay[rich]
+    assert holds(posterior.expectation("pay", {"town": "rich"}), own.mean())
+    large = posterior.probability({"pay": pb.above(600)}, {"town": "rich"})
+    assert holds(large, (own > 600).mean())
+
+
+def test_a_rare_outcome_with_many_terms_keeps_its_count():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(15_000, 4)), columns=list("abcd"))
+    rows["ill"] = rng.random(len(rows)) < 0.003 * np.exp(rows.a)
+    expected = pb.analyze(rows, "ill", draws=200).predict_proba(rows).iloc[:, 1].sum()
+    assert expected == pytest.approx(rows.ill.sum(), rel=0.04)

@@ -409,7 +409,8 @@ class Fit:
         """Return the form's ``moderation`` and its ``attenuation``.
 
         Uncertain log odds give a probability nearer a half than their mean does (MacKay, 1992).
-        The first is the weighted regression of that change on the terms.
+        The first is the weighted regression of that change on the terms. The change is at most half
+        the variance, as for a lognormal. MacKay's is more than that for a rare outcome.
 
         Where a split separates its rows, the log odds can vary by tens and the probability hardly
         at all. A tangent at the predictive would overstate its uncertainty several times. So the
@@ -417,6 +418,8 @@ class Fit:
         """
         (mean, variance), own = self.odds, self.regressions
         moderated = mean / np.sqrt(1 + np.pi / 8 * variance)
+        rare = np.abs(moderated - mean) > variance / 2
+        moderated = np.where(rare, mean - np.copysign(variance / 2, mean), moderated)
         weights = self.sites.weights / (2 + 2 * np.cosh(moderated.clip(-30, 30))) + 1e-20
         weights *= self.at_sites(self.stands_for) if self.rest else 1
         if self.rest or weights @ variance > UNCERTAIN * weights.sum():
@@ -424,7 +427,7 @@ class Fit:
         else:
             changes = self.sites.curvatures * (moderated - mean)
             step = self.solution.solved(own.scores(lambda split, rows, part: changes[part]))
-        flattened = weights / np.sqrt(1 + np.pi / 8 * dispersion * variance)
+        flattened = weights / np.sqrt(1 + np.pi / 8 * dispersion * variance * ~rare)
         attenuation = np.ones(len(self.form.tree))
         attenuation[self.form.regressions] = [
             flattened[part].sum() / weights[part].sum() for part in own.parts

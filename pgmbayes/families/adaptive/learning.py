@@ -74,6 +74,10 @@ TIGHT = 0.3
 
 FEWEST_FOR_TREND = 12
 
+FEWEST_ZEROS = 100
+"""An amount with this many zeros gets a hurdle: a first split that shares no predictor with the
+others. Otherwise a few zeros would drag down a small group whose other amounts are large."""
+
 LOOSE, EXPLAINED, FEW_FOR_SCORES = 0.7, 0.08, 100
 """No trend is sought where a line leaves more than the first part of a number's spread, and the
 whole fit gains less than the second part of its log score, on more rows than the third."""
@@ -368,6 +372,7 @@ def outline(
     grouping = [columns[parent] for parent in many_states(terms)]
     clusters = _clusters(parent_set, rows)
     cells: Cells | None = None
+    hurdle = False
     # A span's bias is in proportion to its squared width, and has to fall as the noise does.
     size = max(len(x), 1) * rows.expansion
     finer = max(1, size / MANY_ROWS) ** 0.25
@@ -388,7 +393,10 @@ def outline(
         if clusters is not None and follows_clusters(recorded, node.name):
             counted = once_per_cluster(clusters[known], *counted)
         cells = cut_number(node, *counted, resolution, grid, zero, narrow)
-        tree = ordered_tree(np.bincount(cells.of(x[known]), weights[known], len(cells.atoms)))
+        sizes = np.bincount(cells.of(x[known]), weights[known], len(cells.atoms))
+        tied = ~np.isnan(cells.atoms)
+        hurdle = tied[0] and not tied[1:3].any() and sizes[0] * rows.expansion >= FEWEST_ZEROS
+        tree = ordered_tree(sizes, hurdle)
     else:
         noise = _unexplained(design, x, weights, grouping, clusters) if ordered else 1.0
         tree = _tree_of_states(np.bincount(x, weights, len(node)), design, x, weights, ordered)
@@ -400,6 +408,7 @@ def outline(
         below = np.append(0, np.bincount(leaf, weights, len(tree.leaves)).cumsum() + 1e-9)
         ends = ndtri(below / below[-1]).clip(-8, 8)[tree.spans]
         loadings = _loadings(ends, noise)
+        loadings[0] *= not hurdle
         groups = cells is not None and marks_groups(x, design[:, ~terms.bends[1:]], weights)
         most = min(int(effort.splits * finer), MOST_STATES) if cells and not groups else MOST_STATES
         among_largest = reach >= np.sort(reach)[-most:][0]

@@ -93,9 +93,11 @@ def halving(counts: Array) -> Callable[[int, int], int]:
     return cut_of
 
 
-def ordered_tree(counts: Array) -> Tree:
-    """Return the tree that halves states which have an order."""
-    return Tree(grown(len(counts), halving(counts + 1e-3))[0], np.arange(len(counts)))
+def ordered_tree(counts: Array, hurdle: bool = False) -> Tree:
+    """Return the tree that halves ordered states. A ``hurdle`` parts off the first at the root."""
+    halve = halving(counts + 1e-3)
+    spans, _ = grown(len(counts), lambda a, b: 1 if hurdle and a == 0 else halve(a, b))
+    return Tree(spans, np.arange(len(counts)))
 
 
 def clustered_tree(counts: Array, centres: Array) -> Tree:
