@@ -11,6 +11,8 @@ import pgmbayes as pb
 from pgmbayes.explorer import formulas, members
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.posterior.nodewise import NodewisePosterior
+from tests.analysis.long_tables import customers
+from tests.analysis.test_long_tables import shrink
 from tests.dynamic.test_fitting import people
 from tests.explorer.agreement import assert_close, assert_equal
 from tests.families.regression.cases import table
@@ -270,6 +272,16 @@ def test_an_analysis_with_a_trend_and_a_bounded_tail(explore):
     assert_equal(reader, posterior, {"dose": 0.05}, rel=2e-4)
     reader.type("cost", "> 0.7")
     assert_close(reader, posterior, {"dose": 0.05, "cost": pb.above(0.7)}, names=["kind"])
+
+
+def test_an_analysis_of_a_long_table_with_a_hurdle(explore, monkeypatch, tmp_path):
+    shrink(monkeypatch)
+    customers(6000)[["region", "member", "pay"]].to_csv(tmp_path / "long.csv", index=False)
+    posterior = pb.analyze(tmp_path / "long.csv", "pay", stream=True, draws=100)
+    assert posterior.record.long
+    assert posterior.record.families["pay"].form.loadings[0] == 0
+    reader = explore(posterior, small_cells=True)
+    assert_equal(reader, posterior, rel=2e-4)
 
 
 def test_an_analysis_with_random_intercepts(explore):
