@@ -437,7 +437,9 @@ class Regression(TermOptions, Family, kind="regression"):
         else:
             found = metropolis(fit.groups, draws, rng)
             groups |= self._group_values(parent_set, found.values["sds"], found.values["effects"])
-        values = self.values(parent_set, *fit.target.split(found.values["points"]))
+        # In the order in which a file holds them, the draws give the same sums after loading.
+        points = np.ascontiguousarray(found.values["points"])
+        values = self.values(parent_set, *fit.target.split(points))
         return replace(found, values={**values, **groups})
 
     def with_cluster_errors(
