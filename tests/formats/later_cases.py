@@ -1,7 +1,7 @@
 """One small result of each kind that needs format version 2 or 3.
 
-``python -m tests.formats.later_cases FOLDER`` writes those of the newest version. Once a version is
-released, its files are never written again.
+``python -m tests.formats.later_cases FOLDER`` writes those that the newest version's folder lacks.
+Once a version is released, its files are never written again.
 """
 
 import json
@@ -14,6 +14,7 @@ import pandas as pd
 import pgmbayes as pb
 
 DRAWS, YES_NO = 20, ("yes", "no")
+CENSORED = {"censored": {"cost": {"ended": False}}}
 
 
 def table():
@@ -84,6 +85,30 @@ def mixture():
     return pb.fit(rows, {"grade": ["ill"]}).conjugate(DRAWS, missing="marginalize")
 
 
+def in_schools():
+    return table()[["age", "ill"]].assign(school=np.arange(120) % 6)
+
+
+def intercepts():
+    model = pb.fit(
+        in_schools(), {"ill": ["age", "school"]}, families={"ill": pb.Logistic()}, clusters="school"
+    )
+    return model.posterior(draws=DRAWS)
+
+
+def followed():
+    return table()[["ill", "cost"]].assign(ended=np.arange(120) % 4 > 0)
+
+
+def daily():
+    return table()[["age", "ill"]].assign(day=range(120))
+
+
+def classes():
+    dag = {"age": ["class"], "ill": ["class"]}
+    return pb.fit(table(), dag, hidden={"class": 2}).posterior(draws=DRAWS)
+
+
 RESULTS = {
     "regression": regression,
     "transform": transform,
@@ -93,12 +118,20 @@ RESULTS = {
     "hidden": hidden,
     "diagram": lambda: pb.fit(diagram().simulate(60, 0), diagram()),
 }
-KINDS = {2: list(RESULTS), 3: [*RESULTS, "misfit", "mixture", "average"]}
+KINDS = {2: list(RESULTS)}
 RESULTS |= {
     "misfit": misfit,
     "mixture": mixture,
     "average": lambda: pb.learn(table(), "ill").average(5, draws=DRAWS),
+    "clusters": lambda: pb.analyze(in_schools(), "ill", clusters="school", draws=DRAWS),
+    "intercepts": intercepts,
+    "life-tables": lambda: pb.fit(followed(), {"cost": ["ill"]}, **CENSORED).posterior(draws=DRAWS),
+    "survival": lambda: pb.analyze(followed(), "cost", draws=DRAWS, **CENSORED),
+    "series": lambda: pb.fit(daily().sort_values("age").assign(day=range(120)), {"age": []}),
+    "dynamic": lambda: pb.fit(daily(), [(pb.lag("ill"), "ill"), ("ill", "age")], time="day"),
+    "classes": classes,
 }
+KINDS[3] = list(RESULTS)
 
 
 def answers(result):
@@ -106,9 +139,14 @@ def answers(result):
     posterior = result.posterior(draws=DRAWS) if isinstance(result, pb.Model) else result
     found, case = [], {"age": 50.0, "ill": "yes", "grade": 1, "visits": 2, "cost": 30.0}
     case |= dict.fromkeys(["a", "b", "y", "z", "h", "s", "act"], "yes") | {"x": 11.0}
+    case |= {"school": 1, "class": 0, pb.lag("ill"): "no"}
     # The mean of a noisy node's prior comes from fresh draws, so its model leaves that node out.
     names = [name for name in posterior.schema if name != "y" or posterior is result]
-    found.append(posterior.log_evidence({name: case[name] for name in names}))
+    found.append(posterior.log_evidence({name: case[name] for name in names if name in case}))
+    if (design := posterior.record.design) is not None:
+        found.append(design.degrees)
+        if design.column == "school":
+            found.append(posterior.log_evidence({"school": 2, "age": 50.0, "ill": "no"}))
     if posterior.record.diagram.utilities:
         found.append(posterior.decide().expected_utility.mean)
     if "grade" in posterior.schema and not posterior.dag.in_degree("grade"):
@@ -119,11 +157,11 @@ def answers(result):
 
 
 def main(folder):
-    results = {kind: make() for kind, make in RESULTS.items()}
-    for kind, result in results.items():
-        result.save(folder / f"{kind}.pgmb")
-    expected = {kind: answers(pb.load(folder / f"{kind}.pgmb")) for kind in results}
-    (folder / "answers.json").write_text(json.dumps(expected, indent=1) + "\n")
+    expected = json.loads(path.read_text()) if (path := folder / "answers.json").exists() else {}
+    for kind in (kind for kind in RESULTS if kind not in expected):
+        RESULTS[kind]().save(folder / f"{kind}.pgmb")
+        expected[kind] = answers(pb.load(folder / f"{kind}.pgmb"))
+    path.write_text(json.dumps(expected, indent=1) + "\n")
 
 
 if __name__ == "__main__":
