@@ -395,9 +395,8 @@ class Terms(Stored, kind="adaptive terms"):
         for basis, column in zip(self.bases, columns, strict=True):
             start, end = end, end + basis.width
             found[start:end] = basis.at(column)
-        terms = list(found)
-        for term, (a, b) in zip(terms[end:], self.products.tolist(), strict=True):
-            np.multiply(terms[a], terms[b], term)
+        for term, (a, b) in enumerate(self.products.tolist(), end):
+            np.multiply(found[a], found[b], out=found[term])
         return found.T
 
     def tensor(self, columns: Sequence[Any]) -> Any:

@@ -31,7 +31,7 @@ from pgmbayes.families.counting import RowCount
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.fitting import imputing
 from pgmbayes.fitting.gaps import needed_cells
-from pgmbayes.fitting.sweeps import first_draw, match_donors, separated, sweep_columns, sweep_rows
+from pgmbayes.fitting.sweeps import match_donors, separated, sweep_columns, sweep_rows
 from pgmbayes.posterior.record import Record
 
 MOST_PASSES, PRIOR_PASSES = 30, 4
@@ -304,7 +304,7 @@ class _Passes:
     def cpds(self) -> dict[Label, Parametric]:
         """The latest draw of each of the ``imputing`` nodes."""
         return {
-            name: first_draw(Adaptive(own.form), own.parent_set, own.draws.values)
+            name: Parametric(Adaptive(own.form), own.parent_set, own.draws.values).take(slice(1))
             for name, own in self.stages.items()
             if name in self.imputing
         }

@@ -7,7 +7,6 @@ its form on a completed table, so the same chain runs when such a model is fitte
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import networkx as nx
@@ -26,7 +25,7 @@ from pgmbayes.families.counting import RowCount, as_counted, statistics_of
 from pgmbayes.families.cpd import Parametric
 from pgmbayes.families.protocol import Parameter, Values
 from pgmbayes.fitting.gaps import needed_cells
-from pgmbayes.fitting.sweeps import first_draw, match_donors, separated, sweep_columns, sweep_rows
+from pgmbayes.fitting.sweeps import match_donors, separated, sweep_columns, sweep_rows
 from pgmbayes.posterior.draws import plain_r_hat
 from pgmbayes.posterior.record import Record
 from pgmbayes.progress import progress
@@ -42,12 +41,11 @@ ROWS_PER_FIT = 2_000
 RUNS, MOST_R_HAT = 3, 1.1
 """A run whose halves have an R-hat above ``MOST_R_HAT`` is followed by one twice as long."""
 
-FEW_GAPS, MANY_GAPS = 0.03, 0.2
-"""Shares of a column that have to be imputed. Up to the first, forms are chosen only once."""
+FEW_GAPS = 0.03
+"""While no column has a larger share to impute, forms are chosen once and a short run is brief."""
 
 BRIEF_RUN, SHORT_RUN, WARM_UP = 4, 10, 2
-"""After a warm-up, adapting nodes get this many imputations with few gaps, rising to the second
-with many. The error that few imputations add is about the missing share over their number."""
+"""Adapting nodes get this many imputations with few gaps, or with more, after a warm-up."""
 
 MOST_REPEATS = 12
 """A column that is mostly empty forgets its last imputation slowly, so it gets more sweeps."""
@@ -90,8 +88,10 @@ def with_chosen_forms(record: Record) -> Record:
     model, and the stated Monte Carlo error covers all that a seed can move.
     """
     rows, adapting = record.rows_for("Choosing the terms of an Adaptive CPD"), record.adapting
-    members = {own for name in adapting for own in record.parent_sets[name].names}
-    if empty := [own for own in record.schema if own in members and not rows.observed(own).any()]:
+    members = {*adapting, *(p.name for n in adapting for p in record.parent_sets[n].parents)}
+    if empty := [
+        name for name in record.schema if name in members and not rows.observed(name).any()
+    ]:
         raise DataError(
             f"No value of {listing(empty)} is recorded, and an Adaptive CPD chooses its terms from "
             "the values of its node and its parents.",
@@ -105,8 +105,7 @@ def with_chosen_forms(record: Record) -> Record:
     again = can_sweep and table.most_hidden(nodes) > FEW_GAPS
     with progress("Choosing the terms", chain.work * (1 + WARM_UP if again else 1)) as advance:
         chain.advance = advance
-        gaps = {name for name in nodes if again and table.hidden[name].any()}
-        chain.drafts = {name for name in chain.nodes if gaps & {*record.parent_sets[name].names}}
+        chain.drafts = {name for name in chain.nodes if again and chain.has_gaps(name)}
         chain.refit(1, choose=chain.nodes)
         if again:
             for _ in range(WARM_UP - 1):
@@ -164,7 +163,7 @@ def _short_run(chain: "_Chain", draws: int) -> dict[Label, Approximation]:
 
 def draws_by_imputation(draws: int, share: float) -> list[int]:
     """Divide the draws among a short run's imputations, given the largest share to impute."""
-    imputations = int(np.interp(share, [FEW_GAPS, MANY_GAPS], [BRIEF_RUN, SHORT_RUN]))
+    imputations = min(draws, SHORT_RUN if share > FEW_GAPS else BRIEF_RUN)
     return np.bincount(np.arange(draws) % imputations).tolist()
 
 
@@ -263,11 +262,13 @@ class _Table:
         self.recorded = rows = rows if record.sampling else separated(rows)
         self.needed = needed_cells(record, rows)
         self.hidden = {name: own & ~rows.observed(name) for name, own in self.needed.items()}
+        self._guesses: Rows | None = None
 
-    @cached_property
     def first_guesses(self) -> Rows:
-        """The rows with every empty cell filled from a similar row."""
-        return match_donors(self.recorded, self.rng)
+        """Return the rows with every empty cell filled from a similar row."""
+        if self._guesses is None:
+            self._guesses = match_donors(self.recorded, self.rng)
+        return self._guesses
 
     def components(self) -> list[list[Label]]:
         """Group the nodes that share hidden cells, with parents first.
@@ -312,7 +313,7 @@ class _Chain:
         if start is not None and nodes[0] in start.cpds and start.suits(self.record):
             self.filled, self.cpds, self.states = start.filled, {**start.cpds}, {**start.states}
         else:
-            self.filled, self.cpds, self.states = table.first_guesses, {}, {}
+            self.filled, self.cpds, self.states = table.first_guesses(), {}, {}
 
     def impute(
         self, draws: int, repeats: bool = False, choose: Collection[Label] = ()
@@ -358,6 +359,10 @@ class _Chain:
             self.advance(self._cost(name))
         return found
 
+    def has_gaps(self, name: Label) -> bool:
+        """Say whether a node or a parent has cells to impute."""
+        return any(own in self._hidden for own in self.record.parent_sets[name].names)
+
     def _cost(self, name: Label) -> int:
         return 1 + len(self.record.parent_sets[name].parents)
 
@@ -369,7 +374,8 @@ class _Chain:
         self._moved.update(names)
 
     def _keep(self, name: Label, fit: Approximation) -> None:
-        self.cpds[name] = first_draw(self.families[name], self.record.parent_sets[name], fit.values)
+        cpd = Parametric(self.families[name], self.record.parent_sets[name], fit.values)
+        self.cpds[name] = cpd.take(slice(1))
 
     def _used(self, name: Label) -> Array:
         """Mark the rows that a node is fitted to."""
@@ -382,7 +388,7 @@ class _Chain:
         self, name: Label, draws: int, rng: np.random.Generator, choose: bool, seed: int = 0
     ) -> Approximation:
         parent_set, family = self.record.parent_sets[name], self.families[name]
-        members = parent_set.names
+        members = [name, *(parent.name for parent in parent_set.parents)]
 
         def narrowed(rows: Rows, used: Array) -> Rows:
             if used.all():
@@ -407,9 +413,11 @@ class _Chain:
         if not isinstance(family, Conjugate):
             fit = family.approximate(parent_set, as_counted(family, parent_set, rows), draws, rng)
             if isinstance(family, Clustered):
-                values = family.with_cluster_errors(parent_set, rows, fit.values, seed)
-                return replace(fit, values=values)
+                return replace(
+                    fit, values=family.with_cluster_errors(parent_set, rows, fit.values, seed)
+                )
             return fit
-        statistics = statistics_of(self.families[name], parent_set, rows)
-        update: Any = family.updated(effective(statistics))
+        update: Any = family.updated(
+            effective(statistics_of(self.families[name], parent_set, rows))
+        )
         return Approximation(update.draw_prior(parent_set, draws, rng), METHOD, np.nan, True)

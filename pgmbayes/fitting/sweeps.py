@@ -6,25 +6,18 @@ likelihood counts. ``cpds`` have one draw each, and parents come before their ch
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
-from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rows import Rows
 from pgmbayes.data.schema import Array, Discrete, Label
-from pgmbayes.families.adaptive.family import Adaptive
 from pgmbayes.families.adaptive.terms import column_scores
 from pgmbayes.families.cpd import Parametric
-from pgmbayes.families.protocol import Family, Values, log_likelihood_of
+from pgmbayes.families.protocol import log_likelihood_of
 from pgmbayes.structure.ordering import MOST_PARENTS, Associations
 
 MATCHING_SWEEPS, DONORS = 5, 5
-"""Matching goes over the columns at most this many times, and draws from this many nearest rows.
-A sweep leaves about the empty share of the last one's error, so fewer gaps need fewer sweeps."""
-
-EARLY_POOL = 2000
-"""Before the last sweep, which needs the rare rows too, a longer table offers this many donors."""
+"""Matching goes over the columns this many times, and draws from this many nearest rows."""
 
 CANDIDATES = 5
 """A sweep weighs this many values for each empty cell: all the states, if there are no more."""
@@ -47,8 +40,9 @@ def separated(rows: Rows) -> Rows:
         return rows
     gaps = ~rows.complete(rows.schema)
     copies = np.where(gaps, rows.weights.clip(1, MOST_COPIES), 1).astype(int)
-    lighter = replace(rows, weights=rows.weights / copies)
-    return lighter.take(np.repeat(np.arange(len(rows)), copies))
+    return replace(rows, weights=rows.weights / copies).take(
+        np.repeat(np.arange(len(rows)), copies)
+    )
 
 
 def match_donors(rows: Rows, rng: np.random.Generator) -> Rows:
@@ -60,40 +54,27 @@ def match_donors(rows: Rows, rng: np.random.Generator) -> Rows:
     associations = Associations.of(rows)
     scores = {name: np.asfortranarray(column_scores(rows, name)) for name in rows.schema}
     columns = {name: column.copy() for name, column in rows.columns.items()}
-    share = np.clip(max(1 - rows.observed(name).mean() for name in names), 0.01, 0.9)
-    sweeps = min(1 + round(np.log(0.01) / np.log(share)), MATCHING_SWEEPS)
-    weights = rows.frequencies / rows.frequencies.mean()
-    # A duration is no parent, so its empty cells are never used.
-    for sweep, name in product(range(sweeps), (n for n in names if n not in rows.schema.durations)):
+    for name in names * MATCHING_SWEEPS:
         known, strength = rows.observed(name), associations.with_others(name)
-        gaps, pool, count = np.flatnonzero(~known), np.flatnonzero(known), DONORS
-        if not len(pool):
+        if name in rows.schema.durations:  # It is no parent, so its empty cells are never used.
+            continue
+        if not known.any():
             columns[name][:] = 0
             continue
         others = sorted(strength, key=strength.__getitem__, reverse=True)[:MOST_PARENTS]
         design = np.vstack([np.ones(len(rows)), *(scores[other].T for other in others)]).T
-        weighted = design.T * (known * weights)
+        weighted = design.T * (known * rows.frequencies / rows.frequencies.mean())
         outcome = scores[name] if isinstance(rows.schema[name], Discrete) else scores[name][:, :1]
         gram = weighted @ design + np.eye(design.shape[1])
-        slopes = np.linalg.solve(gram, weighted @ outcome)
-        if sweep < sweeps - 1 and len(pool) > EARLY_POOL:
-            pool, count = rng.choice(pool, EARLY_POOL, replace=False), 1
+        predicted = design @ np.linalg.solve(gram, weighted @ outcome)
         # The noise breaks ties, so that rows with the same prediction have different donors.
-        predicted = (design @ slopes).take(np.r_[pool, gaps], axis=0)
-        predicted = np.hstack([predicted, 1e-6 * rng.random((len(predicted), 1))])
-        tree = KDTree(predicted[: len(pool)], 16, balanced_tree=False, compact_nodes=False)
-        nearest = tree.query(predicted[len(pool) :], range(1, count + 1), eps=0.2)[1]
-        chosen = rng.integers(min(count, len(pool)), size=len(gaps))
-        donors = pool[nearest[np.arange(len(gaps)), chosen]]
-        columns[name][gaps], scores[name][gaps] = columns[name][donors], scores[name][donors]
+        predicted = np.hstack([predicted, rng.normal(0, 1e-6, (len(rows), 1))])
+        nearest = rng.integers(min(DONORS, known.sum()), size=np.count_nonzero(~known))
+        tree = KDTree(predicted[known], 32, balanced_tree=False, compact_nodes=False)
+        donors = tree.query(predicted[~known], range(1, DONORS + 1), eps=0.2)[1]
+        donors = np.flatnonzero(known)[donors[np.arange(len(donors)), nearest]]
+        columns[name][~known], scores[name][~known] = columns[name][donors], scores[name][donors]
     return replace(rows, columns=columns, shared=())
-
-
-def first_draw(family: Family, parent_set: ParentSet, values: Values) -> Parametric:
-    """Return a CPD to sweep with. Single precision is enough for an adaptive node's log odds."""
-    rough = ("own", "shared") if isinstance(family, Adaptive) else ()
-    first = {k: own[:1].astype(np.float32) if k in rough else own[:1] for k, own in values.items()}
-    return Parametric(family, parent_set, first)
 
 
 def sweep_columns(
@@ -153,7 +134,8 @@ def sweep_rows(
     fresh = np.arange(len(copies)) % JOINT_CANDIDATES > 0
     logs = rng.gumbel(size=len(fresh))
     for name, cpd in cpds.items():
-        family, own = cpd.parent_set.names, empty.get(name, np.zeros_like(fresh))
+        family = [name, *(parent.name for parent in cpd.parent_set.parents)]
+        own = empty.get(name, np.zeros_like(fresh))
         if len(which := np.flatnonzero(own & fresh)):
             given = cpd.distribution(cpd.parent_set, {n: trial[n][which] for n in family})
             trial[name][which] = given.ppf(rng.random((len(which), 1)))[:, 0]

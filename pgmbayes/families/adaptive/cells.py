@@ -108,14 +108,14 @@ class Cells(Stored, kind="adaptive cells"):
             low = -self.span * np.log1p(-np.minimum(low / self.span, 1 - NEAREST))
         return low, np.maximum(x - self.edges[-2], 0)
 
-    def logpdf(self, x: Array, tails: Array, cell: Array | None = None) -> Array:
+    def logpdf(self, x: Array, tails: Array) -> Array:
         """Return the log density given the cell. A point mass is spread over its cell."""
-        found, depths = -np.log(self.widths)[self.of(x) if cell is None else cell], self.beyond(x)
+        found = -np.log(self.widths[self.of(x)])
         found = found + OUTSIDE * ((x < self.least) | (x > self.edges[-1]))
         if self.floor is not None:
-            found = found + depths[0] / self.span * (x >= self.floor)
+            found = found + self.beyond(x)[0] / self.span * (x >= self.floor)
         for end in np.flatnonzero(self.open):
-            length, depth = tails[..., end], depths[end]
+            length, depth = tails[..., end], self.beyond(x)[end]
             found = found - np.where(depth > 0, depth / length + np.log(length), 0)
         return found
 

@@ -40,6 +40,7 @@ FOLDS = 10
 IMAGINED_PAIRS = 30
 """A split's correlation is pooled with the node's as if that came from this many pairs of rows."""
 
+
 OBSERVED, MODELLED = 0.6, 0.4
 """The parts of the two sources in the variance of the draws."""
 

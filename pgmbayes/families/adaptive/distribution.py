@@ -73,25 +73,24 @@ class Splits:
         splits = np.flatnonzero(self.form.widths > 1).tolist()
         splits += [SHARED_BLOCK] if "shared" in self.values else []
         # Particles that branch from one row are neighbours, and often have the same parents.
-        is_new, dtype = np.arange(len(draw)) == 0, self.values["own"].dtype
-        for column in (draw, *self.columns):
+        is_new = np.diff(draw, prepend=-1) != 0
+        for column in self.columns:
             is_new[1:] |= column[1:] != column[:-1]
         distinct = np.flatnonzero(is_new)
-        found = np.empty((len(splits), len(distinct)))
+        found = np.empty((len(distinct), len(splits)))
         for some in runs(len(distinct), len(self.form.terms)):
             rows = distinct[some]
-            design = self.form.terms.design([own[rows] for own in self.columns], len(rows), dtype)
+            design = self.form.terms.design([own[rows] for own in self.columns], len(rows))
             for span, coefficients in self._by_draw(splits, draw[rows]):
-                found[:, some][:, span] = coefficients @ design[span].T
-        found = found if is_new.all() else found.take(is_new.cumsum() - 1, axis=1)
-        return dict(zip(splits, found, strict=True))
+                np.matmul(design[span], coefficients.T, out=found[some][span])
+        found = found if is_new.all() else found[is_new.cumsum() - 1]
+        return dict(zip(splits, found.T, strict=True))
 
     def _by_draw(self, splits: list[int], draw: Array) -> Iterator[tuple[slice, Array]]:
         """Yield each run of rows with one draw, and its coefficients as ``(splits, terms)``."""
-        starts = np.concatenate([[0], 1 + (draw[1:] != draw[:-1]).nonzero()[0]])
+        starts = np.flatnonzero(np.diff(draw, prepend=-1))
         spans = list(map(slice, starts.tolist(), [*starts[1:].tolist(), len(draw)]))
-        shape = min(len(starts), DRAWS_AT_ONCE), len(splits), len(self.form.terms)
-        matrices = np.zeros(shape, self.values["own"].dtype)
+        matrices = np.zeros((min(len(starts), DRAWS_AT_ONCE), len(splits), len(self.form.terms)))
         for some in runs(len(starts), 1, DRAWS_AT_ONCE):
             used = draw[starts[some]]
             for place, split in enumerate(splits):
@@ -112,7 +111,7 @@ class Splits:
         if width == 1:
             odds = self.at(self._own(split)[:, 0], rows) + np.zeros((len(rows), 1))
         elif self.shape[1] == 1:
-            odds = self.single[split].take(rows)[:, None]
+            odds = self.single[split][rows, None]
         else:
             odds = self.design.T[:width].take(rows, axis=1).T @ self._own(split).T
         odds = self._with_states(odds, split, rows)
@@ -227,9 +226,9 @@ class Histogram:
         return -np.inf if trend is None or trend.floor is None else trend.floor
 
     def logpdf(self, x: Any) -> Array:
-        cell = self.cells.of(x := np.atleast_2d(x) - self.trend)
-        within = self.cells.logpdf(x, self.splits.at(self.tails), cell)
-        return np.log(self.splits.masses(cell)[0]) + within
+        x = np.atleast_2d(x) - self.trend
+        within = self.cells.logpdf(x, self.splits.at(self.tails))
+        return np.log(self.splits.masses(self.cells.of(x))[0]) + within
 
     def cdf(self, x: Any) -> Array:
         x = np.atleast_2d(x)

@@ -167,6 +167,12 @@ class Form(Stored, kind="adaptive form"):
     hazards: bool = False
     design_effect: float = 1.0
 
+    @property
+    def sizes(self) -> list[int]:
+        """The number of shared coefficients, and then of each regression's own."""
+        shared = len(self.terms) - 1 if self.loadings.any() else 0
+        return [shared, *self.widths[self.regressions].tolist()]
+
     @cached_property
     def pseudo_counts(self) -> Array:
         """The Beta priors of the splits that are plain probabilities, as (left, right)."""

@@ -49,6 +49,7 @@ from pgmbayes.families.adaptive.terms import (
     found_products,
     is_ordinal,
     marks_groups,
+    may_mark_groups,
     normal_scores,
     number_basis,
     states_basis,
@@ -151,9 +152,9 @@ def merged(parent_set: ParentSet, rows: Rows) -> Rows:
     columns = {name: rows.columns[name] for name in parent_set.names}
     cells = [*columns.values(), rows.is_censored(parent_set.name)]
     keys = sum(map(np.multiply, cells, np.random.default_rng(0).random(len(cells))))
-    if len(rows) < 1000 or np.count_nonzero(np.diff(np.sort(keys))) >= 0.8 * len(rows):
-        return rows
     _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    if len(rows) < 1000 or len(first) > 0.8 * len(rows):
+        return rows
     return replace(replace(rows, columns=columns).take(first), weights=np.bincount(which, weights))
 
 
@@ -340,7 +341,7 @@ def _main_effects(parent_set: ParentSet, rows: Rows, recorded: Rows, effort: Eff
             continue
         if (name,) not in known:
             by_cluster = follows_clusters(recorded, name)
-            known[name,] = by_cluster, not by_cluster and marks_groups(x, None, weights)
+            known[name,] = by_cluster, not by_cluster and may_mark_groups(x, weights)
         by_cluster, groups = known[name,]
         key = name, min(each, MOST_CURVES), groups and marks_groups(x, scores(), weights)
         if key not in known:
@@ -519,8 +520,10 @@ def _loadings(scores: Array, noise: float) -> Array:
     ``scores`` are each split's start, cut and stop on that variable's scale, and ``noise`` its
     standard deviation given the parents. A split at the median of the whole range has loading 1.
     """
-    ends = (scores - scores[:, [1]] * (1 - noise**2)) / noise
-    ends = ends.clip(-30, 30) + np.array([-1e-4, 0, 1e-4])
+    ends = ((scores.clip(-8, 8) - scores[:, [1]].clip(-8, 8) * (1 - noise**2)) / noise).clip(
+        -30, 30
+    )
+    ends = ends + np.array([-1e-4, 0, 1e-4])
     ends = np.where(ends[:, [1]] > 0, -ends[:, ::-1], ends)
     mass = np.diff(ndtr(ends), axis=1)
     means = -np.diff(np.exp(-(ends**2) / 2), axis=1) / np.sqrt(2 * np.pi) / mass

@@ -75,7 +75,9 @@ class Sites:
         """
         sides = np.diff(spans, axis=1)
         rights = [own[left:].sum() for own, left in zip(weights, sides[:, 0], strict=True)]
-        share = np.divide(np.add(rights, 0.5), [own.sum() + 1 for own in weights])[:, None]
+        share = (np.array(rights)[:, None] + 0.5) / np.reshape(
+            [w.sum() + 1 for w in weights], (-1, 1)
+        )
         precision, odds, sign = share * (1 - share), np.log(share / (1 - share)), np.array([-1, 1])
         each = sign, precision, precision * odds + ((sign > 0) - share), (-sign * odds).clip(0)
         by_side = np.array(np.broadcast_arrays(*each), dtype).reshape(4, -1)

@@ -90,9 +90,10 @@ def number_basis(name: str, x: Array, weights: Array, curves: int, groups: bool)
     counts: Array = np.bincount(which, weights) + 1e-9
     rows = np.bincount(which, copies(weights))
     shares, variety = counts / counts.sum(), len(values)
-    many = (counts >= 10) & (rows >= FEWEST_ROWS)
-    tied = np.flatnonzero(many & (shares > max(0.08, 4 / variety)))
-    tied = np.union1d(tied, _common_values(np.bincount(which, weights), rows)) if groups else tied
+    tied = np.flatnonzero(
+        (shares > max(0.08, 4 / variety)) & (counts >= 10) & (rows >= FEWEST_ROWS)
+    )
+    tied = np.union1d(tied, _common_values(which, weights)) if groups else tied
     knots = _knots(values, shares, rows, tied)
     # Each row is shared between the knots beside it. All that follows reads only these sums.
     place = np.interp(values, knots, np.arange(len(knots)))
@@ -178,8 +179,11 @@ def _knots(values: Array, shares: Array, rows: Array, tied: Array) -> Array:
         passed = below[at]
     for at in tied.tolist():
         for near in range(max(at - 1, 0), min(at + 1, last) + 1):
-            shared = rows[near] >= FEWEST_ROWS
-            found.add(values[near] if shared else round_between(values[at], values[near]))
+            found.add(
+                values[near]
+                if rows[near] >= FEWEST_ROWS
+                else round_between(values[at], values[near])
+            )
     inner = sorted(found) or [round_between(values[0], values[-1])]
     for end, knot, side in (0, inner[0], -1), (last, inner[-1], 1):
         beyond = values[end] + side * abs(values[end] - knot) / 2
@@ -187,24 +191,30 @@ def _knots(values: Array, shares: Array, rows: Array, tied: Array) -> Array:
     return np.array(sorted(found))
 
 
-def _common_values(counts: Array, rows: Array) -> Array:
-    """Return the positions of the values that many rows share, given their weights and rows."""
+def _common_values(which: Array, weights: Array) -> Array:
+    """Return the positions of the values that many rows share, given each row's position."""
+    counts = np.bincount(which, weights)
+    rows = np.bincount(which, copies(weights))
     largest = np.argsort(-counts, kind="stable")[:MOST_GROUPS]
     return np.sort(largest[are_common(counts, rows)[largest]])
 
 
-def marks_groups(x: Array, outcomes: Array | None, weights: Array) -> bool:
+def may_mark_groups(x: Array, weights: Array) -> bool:
+    """Say whether a number has enough common values, with enough of the rows, to mark groups."""
+    which = np.unique(x, return_inverse=True)[1]
+    common, counts = _common_values(which, weights), np.bincount(which, weights)
+    return len(common) > CURVES + 1 and bool(counts[common].sum() >= LEAST_SHARE * counts.sum())
+
+
+def marks_groups(x: Array, outcomes: Array, weights: Array) -> bool:
     """Say whether the mean of any outcome jumps between a number's common values.
 
     ``outcomes`` has the shape ``(rows, k)``. The test is that of lack of fit, against a curve.
-    Without outcomes, say whether there are enough common values, with enough rows, to test.
     """
+    if not (outcomes.size and may_mark_groups(x, weights)):
+        return False
     which = np.unique(x, return_inverse=True)[1]
-    counts = np.bincount(which, weights)
-    common = _common_values(counts, np.bincount(which, copies(weights)))
-    enough = len(common) > CURVES + 1 and bool(counts[common].sum() >= LEAST_SHARE * counts.sum())
-    if outcomes is None or not (enough and outcomes.size):
-        return enough and outcomes is None
+    common, counts = _common_values(which, weights), np.bincount(which, weights)
     centred = outcomes - np.average(outcomes, 0, weights)
     spread = np.maximum(np.average(centred**2, 0, weights), 1e-12)
     sums = np.array([np.bincount(which, weights * own)[common] for own in centred.T]).T
@@ -244,8 +254,9 @@ def column_scores(rows: Rows, name: Label) -> Array:
         table = normal_scores(counts)[:, None] ** [1, 2]
     table = table - counts @ table / counts.sum()
     table = table[:, : len(counts) - 1]
-    covariance = table.T * counts @ table / counts.sum()
-    root = np.linalg.cholesky(covariance + 1e-12 * np.eye(len(covariance)))
+    root = np.linalg.cholesky(
+        table.T * counts @ table / counts.sum() + 1e-12 * np.eye(table.shape[1])
+    )
     found = np.zeros((len(rows), table.shape[1]))
     found[known] = np.linalg.solve(root, table.T).T[which]
     return found
