@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from pgmbayes.data.parent_set import ParentSet, parent_sets_of
+from pgmbayes.data.parent_set import ParentSet
 from pgmbayes.data.rounding import FEWEST_ROWS
 from pgmbayes.data.rows import Rows
-from pgmbayes.data.schema import Array, Discrete, Label, Schema, Variable
+from pgmbayes.data.schema import Array, Discrete, Label, Variable
 from pgmbayes.data.statistics.sufficient import (
     Counts,
     Moments,
@@ -267,13 +267,7 @@ def align_axes(
 def with_variables(record: Record, change: Callable[[Any], Variable]) -> Record:
     """Return a record with other labels or ranges, on which none of its numbers depend."""
     schema = replace(record.schema, variables=tuple(map(change, record.schema.variables)))
-    return replace(record, schema=schema, parent_sets=parent_sets_in(record, schema), rows=None)
-
-
-def parent_sets_in(record: Record, schema: Schema) -> dict[Label, ParentSet]:
-    """Return a record's parent sets with the variables of another schema."""
-    parents = {name: [p.name for p in own.parents] for name, own in record.parent_sets.items()}
-    return parent_sets_of(schema, parents)
+    return replace(record, schema=schema, parent_sets=record.parent_sets_in(schema), rows=None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from pgmbayes.data.statistics.sufficient import (
     effective,
     summarise,
 )
-from pgmbayes.disclosure.cells import SmallCells, parent_sets_in, summed
+from pgmbayes.disclosure.cells import SmallCells, summed
 from pgmbayes.disclosure.regressions import without_rare_terms
 from pgmbayes.disclosure.statistics import (
     Withholding,
@@ -211,7 +211,7 @@ def _record(
     old: Record, schema: Schema, statistics: Any, baselines: Any, nodes: Any, rows: Rows | None
 ) -> Record:
     """Return a record of the kept statistics. Default priors come from the rows, so they change."""
-    parent_sets, target = parent_sets_in(old, schema), old.target
+    parent_sets, target = old.parent_sets_in(schema), old.target
     statistics, baselines, families = dict(statistics), dict(baselines), dict(old.families)
     for name in nodes:
         own = old.parent_sets[name]

@@ -383,8 +383,7 @@ class Knots:
         old, name = source.graph, self.variable.name
         node = Discrete(name, tuple(range(len(self.times))))
         parent_set = ParentSet(node, old.parent_sets[name].parents)
-        variables = tuple(node if own.name == name else own for own in old.schema.variables)
-        schema, parent_sets = replace(old.schema, variables=variables), {**old.parent_sets}
+        schema, parent_sets = old.schema.with_variables([node]), {**old.parent_sets}
         graph = replace(old, schema=schema, parent_sets=parent_sets | {name: parent_set})
         ends = self.variable.encode(self.times[1:]) + BESIDE / 2
 

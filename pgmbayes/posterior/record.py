@@ -195,10 +195,14 @@ class Record:
         record = replace(record, design=rows.design, attachments=kept)
         return record.with_attached(Misfit()) if self.attached(Misfit) else record
 
+    def parent_sets_in(self, schema: Schema) -> dict[Label, ParentSet]:
+        """Return the parent sets with the variables of another schema."""
+        return parent_sets_of(schema, {n: own.names[1:] for n, own in self.parent_sets.items()})
+
     def with_variables(self, changed: Iterable[Variable]) -> "Record":
         """Return the record with some variables replaced, which must keep their rows' codes."""
         schema = self.schema.with_variables(changed)
-        sets = parent_sets_of(schema, {n: own.names[1:] for n, own in self.parent_sets.items()})
+        sets = self.parent_sets_in(schema)
         rows, sample = (
             None if own is None else replace(own, schema=schema) for own in (self.rows, self.sample)
         )
