@@ -1,5 +1,6 @@
 """Generated tables, and every forest on a few attributes."""
 
+import os
 from itertools import product
 
 import networkx as nx
@@ -66,3 +67,20 @@ def assert_same_model(first, second, rtol=1e-9):
     np.testing.assert_allclose(first.description_length, second.description_length, rtol=rtol)
     one, other = first.conjugate().summary(), second.conjugate().summary()
     pd.testing.assert_frame_equal(one, other, rtol=rtol, atol=1e-11)
+
+
+def killing(spread, first_row, fatal_visit, marks):
+    """A Dask DataFrame whose worker dies on one visit to the partition that starts at a row.
+
+    Each visit to that partition leaves its process's number in a file under ``marks``.
+    """
+
+    def visit(part):
+        if len(part) and part.index[0] == first_row:
+            visits = len(list(marks.iterdir()))
+            (marks / str(visits)).write_text(str(os.getpid()))
+            if visits == fatal_visit:
+                os._exit(1)
+        return part
+
+    return spread.map_partitions(visit, meta=spread._meta)

@@ -1,8 +1,6 @@
 """Tables that are longer than their sample, which is made small here so that they are quick."""
 
-import os
 import pickle
-from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -16,6 +14,7 @@ from pgmbayes.cli.run import main
 from pgmbayes.data import frames, subsample
 from pgmbayes.disclosure.cells import SmallCells
 from tests.analysis.long_tables import RARE, customers
+from tests.tables import killing
 
 ROWS, SAMPLE = 12_000, 1000
 ORDER = {"require": [("region", "member"), ("member", "left"), ("left", "age")]}
@@ -102,17 +101,8 @@ def test_the_chunks_change_nothing(short, table, in_memory, tmp_path):
 
 
 def test_a_worker_that_dies_changes_nothing(short, table, in_memory, tmp_path):
-    def die_late(part, marks):
-        """The first visits count, type and sample the rows. The sixth is a pass of the fit."""
-        if len(part) and part.index[0] == ROWS // 2:
-            visits = len(list(marks.iterdir()))
-            (marks / str(visits)).write_text(str(os.getpid()))
-            if visits == 5:
-                os._exit(1)
-        return part
-
-    spread = dd.from_pandas(table, npartitions=2)
-    fragile = spread.map_partitions(partial(die_late, marks=tmp_path), meta=spread._meta)
+    # The first visits count, type and sample the rows. The sixth is a pass of the fit.
+    fragile = killing(dd.from_pandas(table, npartitions=2), ROWS // 2, 5, tmp_path)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
         client.register_plugin(SmallSample())

@@ -1,6 +1,3 @@
-import os
-from functools import partial
-
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -10,7 +7,7 @@ from distributed import Client, LocalCluster
 
 import pgmbayes as pb
 from pgmbayes.data.sources import Dataset, Streamed
-from tests.tables import assert_same_model, generated
+from tests.tables import assert_same_model, generated, killing
 
 OPTIONS = [
     {},
@@ -88,17 +85,8 @@ def test_a_cluster_gives_the_model_and_predictions_of_one_machine(client, table)
 
 
 def test_a_worker_that_dies_midway_changes_nothing(client, table, tmp_path):
-    def die_on_second_visit(part, marks):
-        """The first pass finds the states, so the worker dies while the rows are being counted."""
-        if len(part) and part.index[0] == 720:
-            visits = len(list(marks.iterdir()))
-            (marks / str(visits)).write_text(str(os.getpid()))
-            if visits == 1:
-                os._exit(1)
-        return part
-
-    spread = dd.from_pandas(table, npartitions=5)
-    fragile = spread.map_partitions(partial(die_on_second_visit, marks=tmp_path), meta=spread._meta)
+    # The first pass finds the states, so the worker dies while the rows are being counted.
+    fragile = killing(dd.from_pandas(table, npartitions=5), 720, 1, tmp_path)
     assert_same_model(pb.learn(fragile, "c"), pb.learn(table, "c"))
     assert (tmp_path / "1").read_text() != (tmp_path / "2").read_text()
 
